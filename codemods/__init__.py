@@ -1,0 +1,1 @@
+"""Source in, findings and edits out. Never imports TensorFlow and never prints."""

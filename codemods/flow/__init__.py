@@ -1,0 +1,1 @@
+"""The flow analysis: which paths lead from a source to a target, and where each is cut."""

@@ -1,0 +1,1 @@
+"""The fix loop, unified diffs and safe writes."""

@@ -1,0 +1,1 @@
+"""Files, encodings, notebooks, positions and settings."""

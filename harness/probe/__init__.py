@@ -1,0 +1,1 @@
+"""Runs inside the user's interpreter: standard library and TensorFlow only."""
