@@ -1,1 +1,15 @@
-"""Runs a program under the probe and judges the result."""
+"""Runs a program under the probe and judges the result. Never imports TensorFlow itself."""
+
+from gradfix.harness.api import assert_gradients, verify
+from gradfix.harness.results import Cancelled, Link, Place, Source, Verification, VerifyError
+
+__all__ = [
+    "Cancelled",
+    "Link",
+    "Place",
+    "Source",
+    "Verification",
+    "VerifyError",
+    "assert_gradients",
+    "verify",
+]

@@ -1,0 +1,48 @@
+"""The public entry points. Their imports are late, so that importing the package stays cheap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gradfix.harness.results import Verification
+
+if TYPE_CHECKING:
+    import threading
+    from contextlib import AbstractContextManager
+
+    from gradfix.codemods.source.document import Document
+
+DEFAULT_STEPS = 3
+DEFAULT_TIMEOUT = 300.0
+
+
+def verify(
+    program: str | Path,
+    args: Sequence[str] = (),
+    *,
+    cwd: str | Path | None = None,
+    python: str | Path | None = None,
+    steps: int = DEFAULT_STEPS,
+    timeout: float = DEFAULT_TIMEOUT,
+    allow_writes: bool = False,
+    allow_unused: Iterable[str] = (),
+    overlay: Mapping[Path, Document] | None = None,
+    progress: Callable[[str], None] | None = None,
+    cancel: threading.Event | None = None,
+    output: Callable[[str], None] | None = None,
+) -> Verification:
+    """Run a program in a child process and report the gradient of each source.
+
+    `program` is a script, a notebook, a pytest node (`test_x.py::test_y`) or `-m` with the module first
+    in `args`. `overlay` holds text to run in place of the files on disk. `progress` gets a short message
+    now and then. `output` gets the program's own output, which otherwise goes to stderr; nothing is ever
+    written to stdout. Raises VerifyError if the program cannot start, and Cancelled once `cancel` is set.
+    """
+    raise NotImplementedError
+
+
+def assert_gradients(*, allow_unused: Iterable[str] = ()) -> AbstractContextManager[None]:
+    """Fail with AssertionError unless the block asks for gradients and gets every one."""
+    raise NotImplementedError
