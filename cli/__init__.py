@@ -1,1 +1,7 @@
 """The command line."""
+
+
+def main() -> None:
+    from gradfix.cli.app import run
+
+    run()

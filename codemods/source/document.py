@@ -2,58 +2,191 @@
 
 import ast
 import bisect
-import io
 import itertools
-import tokenize
-import warnings
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from gradfix.codemods.findings import Edit, InputError, Location
+from gradfix.codemods.findings import Edit, InputError, Location, Problem
+from gradfix.codemods.source.encoding import FormatError, decode, spliced_bytes
+from gradfix.codemods.source.splice import Splice, denormalised, minimised, normalised, spliced
+from gradfix.codemods.source.syntax import parse
+
+
+class _Cell(NamedTuple):
+    """The Python of one notebook cell: `text[start:end]` is its source from offset `skipped` on."""
+
+    number: int
+    start: int
+    end: int
+    skipped: int
+    magics: tuple[Splice, ...]
+    indent: str
 
 
 class Document:
-    """An immutable file. `text` is plain Python with `\\n` line ends, whatever form `data` has."""
+    """An immutable file. Construction raises InputError.
+
+    `text` is plain Python in which every line, the last too, ends in `\\n`, whatever form `data` has. For a
+    notebook it is the Python cells with a blank line between them and their magics masked; a cell that does
+    not parse is left out and named in `problems`. `source()` gives what the user sees.
+    """
 
     def __init__(self, path: Path, data: bytes) -> None:
         self.path = path
         self.data = data
+        self.is_notebook = path.suffix.lower() == ".ipynb"
+        self.problems: tuple[Problem, ...] = ()
+        self._cells: list[_Cell] = []
+        self._sources: dict[int, str] = {}
         try:
-            self._encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-            self.text = data.decode(self._encoding)
-        except (SyntaxError, UnicodeDecodeError) as error:
-            raise InputError(path, f"cannot be decoded: {error}") from None
+            raw, self.encoding = decode(data, cookie=not self.is_notebook)
+            self.text = self._join_cells(raw) if self.is_notebook else normalised(raw)
+        except FormatError as error:
+            raise InputError(path, str(error)) from None
+
+    def __reduce__(self) -> tuple[type["Document"], tuple[Path, bytes]]:
+        return Document, (self.path, self.data)
+
+    def _join_cells(self, raw: str) -> str:
+        from gradfix.codemods.source import magics, notebook
+
+        self._sources = notebook.code_cells(raw)
+        texts, start = [], 0
+        for number, raw_source in self._sources.items():
+            source = normalised(raw_source)
+            skipped = magics.python_start(source)
+            if skipped is None or not source[skipped:].strip():
+                continue
+            masked = magics.mask(source[skipped:])
+            try:
+                parse("\n" * source.count("\n", 0, skipped) + masked.text)
+            except FormatError as error:
+                self.problems += (Problem(self.path, f"cell {number} was skipped: {error}"),)
+                continue
+            end = start + len(masked.text)
+            self._cells.append(_Cell(number, start, end, skipped, masked.magics, masked.indent))
+            texts.append(masked.text)
+            start = end + 1
+        return "\n".join(texts)
 
     @cached_property
     def tree(self) -> ast.Module:
         """The syntax of `text`. Raises InputError if there is none."""
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.text)
-        except SyntaxError as error:
-            raise InputError(self.path, f"syntax error on line {error.lineno}: {error.msg}") from None
+            return parse(self.text)
+        except FormatError as error:
+            raise InputError(self.path, str(error)) from None
 
     @cached_property
     def line_starts(self) -> list[int]:
         """The offset in `text` of each line."""
         return [0, *itertools.accumulate(len(line) + 1 for line in self.text.split("\n")[:-1])]
 
+    @property
+    def cells(self) -> list[int]:
+        """The numbers of a notebook's code cells."""
+        return list(self._sources)
+
+    def source(self, cell: int | None = None) -> str:
+        """The file, or one cell, as the user sees it, with `\\n` after every line."""
+        return self.text if cell is None else normalised(self._sources.get(cell, ""))
+
     def offset(self, line: int, byte_column: int) -> int:
         """The offset in `text` of a position in `tree`."""
         start = self.line_starts[line - 1]
+        if self.text.isascii():
+            return start + byte_column
         return start + len(self.text[start : start + byte_column].encode()[:byte_column].decode())
 
     def locate(self, start: int, end: int) -> Location:
-        """Where the user sees `text[start:end]`."""
+        """Where the user sees `text[start:end]`. A stretch stops at the end of the cell that it starts in."""
+        number, shift = None, 0
+        if self._cells:
+            cell = self._cell_at(start)
+            number, shift, end = cell.number, self._line_shift(cell), min(end, cell.end)
         first, last = (bisect.bisect_right(self.line_starts, offset) for offset in (start, end))
         column, end_column = start - self.line_starts[first - 1] + 1, end - self.line_starts[last - 1] + 1
-        return Location(self.path, first, column, last, end_column)
+        return Location(self.path, first - shift, column, last - shift, end_column, number)
+
+    def offset_of(self, location: Location) -> int:
+        """The offset in `text` of a location's start, or the nearest one that there is."""
+        low, high, line = 0, len(self.text), location.line
+        if self._cells:
+            cell = next((c for c in self._cells if c.number >= (location.cell or 0)), self._cells[-1])
+            low, high, line = cell.start, cell.end, line + self._line_shift(cell)
+        start = self.line_starts[min(max(line, 1), len(self.line_starts)) - 1]
+        return min(max(start + location.column - 1, low), high)
+
+    def _cell_at(self, offset: int) -> _Cell:
+        return self._cells[bisect.bisect_right(self._cells, offset, key=lambda cell: cell.start) - 1]
+
+    def _line_shift(self, cell: _Cell) -> int:
+        """How many more lines lie above the cell's Python in `text` than in the cell."""
+        above = self.source(cell.number).count("\n", 0, cell.skipped) if cell.skipped else 0
+        return bisect.bisect_left(self.line_starts, cell.start) - above
+
+    def validate(self) -> None:
+        """Raise InputError unless the file parses."""
+        _ = self.tree
 
     def edited(self, edits: Iterable[Edit]) -> "Document":
-        """This file after edits that do not overlap. Insertions at one offset keep their order."""
-        pieces, position = [], 0
-        for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
-            pieces += [self.text[position : edit.start], edit.text]
-            position = edit.end
-        return Document(self.path, "".join([*pieces, self.text[position:]]).encode(self._encoding))
+        """This file after edits that do not overlap. Insertions at one offset keep their order.
+
+        Every byte that the edits do not change is kept. Raises InputError if they cannot be made faithfully.
+        """
+        asked = sorted((Splice(edit.start, edit.end, edit.text) for edit in edits), key=lambda s: s[:2])
+        bounds = [0, *(offset for splice in asked for offset in splice[:2]), len(self.text)]
+        if bounds != sorted(bounds):
+            raise InputError(self.path, "the edits overlap, or lie outside the file")
+        splices = minimised(self.text, asked)
+        if not splices:
+            return self
+        raw, _ = decode(self.data, cookie=not self.is_notebook)
+        try:
+            in_raw = self._notebook_splices(raw, splices) if self.is_notebook else denormalised(raw, splices)
+            result = Document(self.path, spliced_bytes(self.data, raw, self.encoding, in_raw))
+            self._confirm(result, normalised(spliced(self.text, asked)))
+        except FormatError as error:
+            raise InputError(self.path, str(error)) from None
+        return result
+
+    def _confirm(self, result: "Document", intended: str) -> None:
+        """Read the new bytes back: they must say what the edits said."""
+        if not self.is_notebook:
+            if result.text.rstrip("\n") != intended.rstrip("\n"):
+                raise FormatError("the edit cannot be written in this file's encoding and line ends")
+            return
+        wanted = ast.dump(parse(intended))
+        if len(result.problems) > len(self.problems) or ast.dump(result.tree) != wanted:
+            raise FormatError("the edit would split a statement between cells, or copy a magic")
+
+    def _notebook_splices(self, raw: str, splices: list[Splice]) -> list[Splice]:
+        from gradfix.codemods.source import notebook
+
+        if not self._cells:
+            raise FormatError("the notebook has no Python cell to edit")
+        by_cell: dict[int, list[Splice]] = {}
+        for splice in splices:
+            for cell, (start, end, text) in self._split_by_cell(splice):
+                if any(start < magic.end and magic.start < end for magic in cell.magics):
+                    raise FormatError(f"the edit would change a magic or shell line in cell {cell.number}")
+                if cell.indent:
+                    text = re.sub("\f", cell.indent[0], text)
+                by_cell.setdefault(cell.number, []).append(
+                    Splice(start + cell.skipped, end + cell.skipped, text)
+                )
+        return notebook.json_splices(raw, {n: denormalised(self._sources[n], s) for n, s in by_cell.items()})
+
+    def _split_by_cell(self, splice: Splice) -> Iterator[tuple[_Cell, Splice]]:
+        """The part of a splice in each cell, in the cell's offsets. The first cell takes the new text."""
+        text = splice.text
+        for cell in self._cells[self._cells.index(self._cell_at(splice.start)) :]:
+            start, end = max(splice.start, cell.start), min(splice.end, cell.end)
+            if start > end:
+                return
+            if text or start < end:
+                yield cell, Splice(start - cell.start, end - cell.start, text)
+            text = ""

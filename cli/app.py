@@ -1,0 +1,82 @@
+"""The Typer application. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gradfix import __version__
+from gradfix.cli import terminal
+from gradfix.cli.check import check
+from gradfix.cli.explain import explain
+from gradfix.cli.fix import diff, fix
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        terminal.stdout.print(f"gradfix {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gradfix(
+    version: Annotated[
+        bool,
+        typer.Option("--version", "-V", callback=_print_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Find where a TensorFlow program loses a gradient, repair it, and prove the repair."""
+
+
+def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> None:
+    """Serve the Language Server Protocol on standard input and output."""
+    from gradfix.lsp.server import serve
+
+    serve()
+
+
+app.command()(check)
+app.command()(diff)
+app.command()(fix)
+try:  # Until the harness lands.
+    from gradfix.cli.verify import verify
+
+    app.command(context_settings={"allow_interspersed_args": False})(verify)
+except ModuleNotFoundError:
+    pass
+app.command()(explain)
+app.command()(lsp)
+
+
+def _with_verify_value(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value is optional, so give a bare `--verify` an empty one."""
+    if arguments[:1] not in (["diff"], ["fix"]) or "--verify" not in arguments:
+        return arguments
+    index = arguments.index("--verify")
+    following = arguments[index + 1 : index + 2]
+    if "--" in arguments[:index] or any(word[:1] != "-" or word.startswith("-m ") for word in following):
+        return arguments
+    return [*arguments[:index], "--verify=", *arguments[index + 1 :]]
+
+
+def run() -> None:
+    try:
+        app(_with_verify_value(sys.argv[1:]), prog_name="gradfix")
+    except Exception as error:
+        if os.environ.get("GRADFIX_DEBUG"):
+            raise
+        if isinstance(error, OSError) and error.strerror:
+            terminal.error(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+        elif isinstance(error, MemoryError):
+            terminal.error("out of memory")
+        else:
+            terminal.error(f"a bug in gradfix: {error!r}; set GRADFIX_DEBUG=1 to see the traceback")
+        sys.exit(2)

@@ -1,0 +1,124 @@
+"""From the paths that the user named to projects: what to report on, and what to search."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from gradfix.codemods.findings import Problem
+from gradfix.codemods.source.document import Document
+from gradfix.codemods.source.project import Project
+from gradfix.codemods.source.walk import PROJECT_MARKERS, SUFFIXES, Walker
+
+Paths = Iterable[str | os.PathLike[str]]
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """The path as the user spelled it, unless `..` after a link would make that another file."""
+    plain = Path(os.path.abspath(path))
+    if ".." in Path(path).parts and os.path.realpath(plain) != os.path.realpath(path):
+        return Path(os.path.realpath(path))
+    return plain
+
+
+def find_root(folder: Path) -> Path | None:
+    """The nearest folder, this one included, with pyproject.toml or `.git`."""
+    for parent in (folder, *folder.parents):
+        if any(os.path.lexists(parent / marker) for marker in PROJECT_MARKERS):
+            return parent
+    return None
+
+
+def open_projects(
+    paths: Paths, overlay: Mapping[Path, Document] | None = None, *, force_exclude: bool = False
+) -> list[Project]:
+    """One project for each root that the paths lie in or hold, each with its own settings; at least one.
+
+    A file in `overlay` need not exist. `force_exclude` skips named paths as it would discovered ones.
+    """
+    overlay = overlay or {}
+    walker = Walker()
+    problems: list[Problem] = []
+    owners: dict[str, str] = {}
+    folders = []
+    for path in dict.fromkeys(map(absolute, paths)):
+        try:
+            is_folder = path not in overlay and stat.S_ISDIR(os.stat(path).st_mode)
+        except (OSError, ValueError) as error:
+            problems.append(Problem(path, getattr(error, "strerror", None) or str(error)))
+            continue
+        folder = path if is_folder else path.parent
+        root = str(find_root(folder) or folder)
+        if force_exclude and walker.skips(str(path), root):
+            continue
+        if is_folder:
+            folders.append((str(path), root))
+        else:
+            owners[str(path)] = root
+    for name, root in sorted(folders):
+        walker.walk(name, root)
+    problems += walker.problems
+    named_links = {name for name in owners if os.path.islink(name)}
+    owners = _without_aliases(owners | walker.files, named_links | walker.links)
+
+    by_root: dict[str, list[str]] = {}
+    for name, root in owners.items():
+        by_root.setdefault(root, []).append(name)
+    if not by_root:
+        by_root[folders[0][1] if folders else str(find_root(Path.cwd()) or Path.cwd())] = []
+    walked = {root for _, root in folders}
+    projects = [_project(root, by_root[root], root in walked, walker, overlay) for root in sorted(by_root)]
+    return [replace(projects[0], problems=(*problems, *projects[0].problems)), *projects[1:]]
+
+
+def open_project(
+    paths: Paths, overlay: Mapping[Path, Document] | None = None, *, force_exclude: bool = False
+) -> Project:
+    """The same as one project, with the outermost one's settings."""
+    return merged(open_projects(paths, overlay, force_exclude=force_exclude))
+
+
+def merged(projects: list[Project]) -> Project:
+    if len(projects) == 1:
+        return projects[0]
+    return replace(
+        projects[0],
+        files=sorted({path for project in projects for path in project.files}),
+        targets=sorted(path for project in projects for path in project.targets),
+        problems=tuple(dict.fromkeys(problem for project in projects for problem in project.problems)),
+    )
+
+
+def _project(
+    root: str, targets: list[str], is_tree: bool, walker: Walker, overlay: Mapping[Path, Document]
+) -> Project:
+    prefix = os.path.join(root, "")
+    if is_tree or find_root(Path(root)):
+        walker.walk(root, root)
+        others = [name for name in walker.files if name.startswith(prefix)]
+    else:
+        others = _siblings(root)
+    unsaved = [name for name in map(str, overlay) if name.startswith(prefix)]
+    paths = {name: Path(name) for name in sorted({*others, *unsaved, *targets})}
+    settings = walker.settings(root)
+    reported = [paths[name] for name in sorted(targets)]
+    return Project(Path(root), list(paths.values()), reported, overlay, settings, settings.problems)
+
+
+def _siblings(folder: str) -> list[str]:
+    try:
+        names = [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(SUFFIXES)]
+    except OSError:
+        return []
+    return [name for name in names if os.path.isfile(name)]
+
+
+def _without_aliases(owners: dict[str, str], links: set[str]) -> dict[str, str]:
+    """Keep one name for each file, its own if that is among them, so that none is fixed twice."""
+    real_folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, owners))}
+    if not links and all(folder == real for folder, real in real_folders.items()):
+        return owners
+    real = {name: os.path.realpath(name) for name in owners}
+    chosen = {real[name]: name for name in sorted(owners, key=lambda name: (real[name] == name, name))}
+    return {name: owners[name] for name in chosen.values()}

@@ -1,0 +1,158 @@
+"""`[tool.gradfix]` in pyproject.toml."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gradfix.codemods.findings import Problem
+from gradfix.codemods.options import Options
+from gradfix.codemods.rules.catalog import SUMMARIES
+from gradfix.codemods.source.patterns import Patterns, is_pattern
+
+KEYS = ("exclude", "ignore", "per-file-ignores", "python", "select", "strict", "verify")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`path` is the pyproject.toml that they came from; `verify` is a program and its arguments.
+
+    The program and `python` are absolute where they name a file beside `path`. A key that is wrong keeps its
+    default and is named in `problems`.
+    """
+
+    path: Path | None = None
+    select: frozenset[str] | None = None
+    ignore: frozenset[str] = frozenset()
+    strict: bool = False
+    exclude: Patterns | None = None
+    per_file_ignores: tuple[tuple[Patterns, frozenset[str]], ...] = ()
+    verify: str | None = None
+    python: str | None = None
+    problems: tuple[Problem, ...] = ()
+
+    def options(
+        self,
+        select: Iterable[str] | None = None,
+        ignore: Iterable[str] | None = None,
+        strict: bool | None = None,
+        jobs: int = 1,
+    ) -> Options:
+        """These settings under the flags, where None is a flag not given. Raises ValueError on a bad rule."""
+        chosen = self.select if select is None else rule_names(select)
+        # As in ruff, `--select` starts afresh and `--ignore` adds to what is ignored.
+        ignored = (self.ignore if select is None else frozenset()) | rule_names(ignore or ())
+        return Options(chosen, ignored, self.strict if strict is None else strict, jobs=jobs)
+
+    def ignores(self, path: Path, rule: str) -> bool:
+        """Whether `per-file-ignores` silences the rule in this file."""
+        return any(rule in rules and files.verdict(str(path)) for files, rules in self.per_file_ignores)
+
+
+def rule_names(words: Iterable[str]) -> frozenset[str]:
+    """The rules named in words, which may hold commas. Raises ValueError, naming the nearest real rule."""
+    names = [name for word in words for name in word.replace(",", " ").split()]
+    for name in names:
+        if name not in SUMMARIES:
+            raise ValueError(unknown("rule", name, SUMMARIES))
+    return frozenset(names)
+
+
+def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    known = sorted(choices)
+    spelled = word.lower().replace("_", "-")
+    nearest = difflib.get_close_matches(spelled, known, n=1) or [name for name in known if spelled in name]
+    hint = f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(known)}"
+    return f"unknown {kind} `{word}`; {hint}"
+
+
+def load_settings(folder: Path) -> Settings:
+    """The nearest `[tool.gradfix]` at or above the folder, within its repository."""
+    for parent in (folder, *folder.parents):
+        path = parent / "pyproject.toml"
+        try:
+            table = _table(path)
+        except ValueError as error:
+            return Settings(path, problems=(Problem(path, str(error)),))
+        if table is not None:
+            return _settings(path, table)
+        if os.path.lexists(parent / ".git"):
+            break
+    return Settings()
+
+
+def _table(path: Path) -> dict[str, Any] | None:
+    if not os.path.isfile(path):
+        return None
+    import tomllib
+
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool")
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not valid TOML: {error}") from None
+    table = tools.get("gradfix") if isinstance(tools, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise ValueError("[tool.gradfix] must be a table")
+    return table
+
+
+def _settings(path: Path, table: dict[str, Any]) -> Settings:
+    values, problems = {}, []
+    for key, value in table.items():
+        try:
+            values[key.replace("-", "_")] = _value(path.parent, key, value)
+        except ValueError as error:
+            where = f"[tool.gradfix] {key}" if key in KEYS else "[tool.gradfix]"
+            problems.append(Problem(path, f"{where}: {error}"))
+    return Settings(path, problems=tuple(problems), **values)
+
+
+def _value(folder: Path, key: str, value: object) -> Any:
+    match key, value:
+        case "select" | "ignore", _:
+            return rule_names(_strings(value))
+        case "exclude", _:
+            return _patterns(folder, _strings(value))
+        case "per-file-ignores", dict(table):
+            return tuple((_patterns(folder, [glob]), rule_names(_strings(table[glob]))) for glob in table)
+        case "per-file-ignores", _:
+            raise ValueError('must be a table, such as { "tests/*" = ["unused-source"] }')
+        case "strict", bool():
+            return value
+        case "strict", _:
+            raise ValueError("must be true or false")
+        case "python", str(name) if name.strip():
+            name = os.path.expanduser(name)
+            return str(folder / name) if os.path.dirname(name) else name
+        case "python", _:
+            raise ValueError('must be the path of an interpreter, such as ".venv/bin/python"')
+        case "verify", _:
+            return _command(folder, value)
+    raise ValueError(unknown("key", key, KEYS))
+
+
+def _strings(value: object) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError("must be a list of strings")
+    return value
+
+
+def _patterns(folder: Path, globs: list[str]) -> Patterns:
+    for glob in globs:
+        if not is_pattern(glob):
+            raise ValueError(f"`{glob}` is not a valid pattern")
+    return Patterns(folder, (glob[1:] if glob.startswith("./") else glob for glob in globs))
+
+
+def _command(folder: Path, value: object) -> str:
+    words = shlex.split(value) if isinstance(value, str) else value
+    if not words or not isinstance(words, list):
+        raise ValueError('must be a program and its arguments, such as "train.py --epochs 1"')
+    program, *arguments = _strings(words)
+    return shlex.join([program if program.startswith("-") else str(folder / program), *arguments])

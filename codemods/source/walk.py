@@ -1,0 +1,133 @@
+"""The source files under a folder, less what Git ignores, the settings exclude and tools generate."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gradfix.codemods.findings import Problem
+from gradfix.codemods.source.patterns import Patterns
+from gradfix.codemods.source.settings import Settings, load_settings
+
+SUFFIXES = (".py", ".ipynb")
+PROJECT_MARKERS = ("pyproject.toml", ".git")
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+_SKIPPED_FOLDERS = frozenset(
+    {
+        *(".git", ".hg", ".svn", ".ipynb_checkpoints", ".virtual_documents", "__MACOSX", "__pycache__"),
+        *(".direnv", ".eggs", ".nox", ".pixi", ".tox", ".venv", "venv", "__pypackages__"),
+        *("dist-packages", "site-packages", "node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """What is in force in one folder. Of the ignore files, the innermost comes first."""
+
+    root: str
+    exclude: Patterns | None
+    ignores: tuple[Patterns, ...] = ()
+
+    def skips(self, path: str, *, is_folder: bool) -> bool:
+        if is_folder and os.path.basename(path) in _SKIPPED_FOLDERS:
+            return True
+        if self.exclude and self.exclude.verdict(path, is_folder=is_folder):
+            return True
+        for patterns in self.ignores:
+            if (verdict := patterns.verdict(path, is_folder=is_folder)) is not None:
+                return verdict
+        return False
+
+
+@dataclass
+class Walker:
+    """Walks each folder once. `files` maps what it found to the root of that file's project."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    links: set[str] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+    _walked: set[str] = field(default_factory=set)
+    _settings: dict[str, Settings] = field(default_factory=dict)
+
+    def settings(self, root: str) -> Settings:
+        if root not in self._settings:
+            self._settings[root] = load_settings(Path(root))
+        return self._settings[root]
+
+    def skips(self, path: str, root: str) -> bool:
+        """Whether a walk from above would pass over this path."""
+        return self._rules_above(path, root) is None
+
+    def walk(self, start: str, root: str) -> None:
+        """Add the files under `start`. If it is itself skipped, the patterns that skip it are set aside."""
+        rules = self._rules_above(start, root)
+        pending = [(start, rules or _Rules(root, None))]
+        while pending:
+            folder, rules = pending.pop()
+            if folder not in self._walked:
+                pending += self._read(folder, rules, named=folder == start)
+
+    def _read(self, folder: str, rules: _Rules, *, named: bool) -> Iterator[tuple[str, _Rules]]:
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            self.problems.append(Problem(Path(folder), f"cannot be read: {error.strerror}"))
+            return
+        if not named and any(marker in entries for marker in _ENVIRONMENT_MARKERS):
+            return
+        self._walked.add(folder)
+        rules = self._inside(folder, rules, set(entries))
+        for name, entry in entries.items():
+            if entry.is_dir(follow_symlinks=False):
+                if not rules.skips(entry.path, is_folder=True):
+                    yield entry.path, rules
+            elif name.endswith(SUFFIXES) and not name.startswith("._"):  # macOS keeps metadata in ._x.py.
+                is_file = os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
+                if is_file and not rules.skips(entry.path, is_folder=False):
+                    self.files[entry.path] = rules.root
+                    if entry.is_symlink():
+                        self.links.add(entry.path)
+
+    def _inside(self, folder: str, rules: _Rules, names: set[str]) -> _Rules:
+        if any(marker in names for marker in PROJECT_MARKERS):
+            ignores = _repository_ignores(folder) if ".git" in names else rules.ignores
+            exclude = self.settings(folder).exclude
+            # A project that its parent's settings exclude is only entered when it was named.
+            named = exclude and exclude.verdict(folder, is_folder=True)
+            rules = _Rules(folder, None if named else exclude, ignores)
+        if ".gitignore" in names:
+            patterns = _ignore_file(folder, os.path.join(folder, ".gitignore"))
+            rules = _Rules(rules.root, rules.exclude, (patterns, *rules.ignores))
+        return rules
+
+    def _rules_above(self, path: str, root: str) -> _Rules | None:
+        """The rules in force where `path` lies, or None if they skip it or a folder above it."""
+        above = [str(parent) for parent in Path(path).parents]
+        repository = next((p for p in (path, *above) if os.path.lexists(os.path.join(p, ".git"))), root)
+        chain = [*(parent for parent in reversed(above) if len(parent) >= len(repository)), path]
+        rules = _Rules(root, self.settings(root).exclude)
+        for folder, child in itertools.pairwise(chain):
+            markers = (*PROJECT_MARKERS, *_ENVIRONMENT_MARKERS, ".gitignore")
+            names = {name for name in markers if os.path.lexists(os.path.join(folder, name))}
+            rules = self._inside(folder, rules, names)
+            in_environment = folder != repository and names.intersection(_ENVIRONMENT_MARKERS)
+            if in_environment or rules.skips(child, is_folder=os.path.isdir(child)):
+                return None
+        return rules
+
+
+def _repository_ignores(folder: str) -> tuple[Patterns, ...]:
+    configuration = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    paths = os.path.join(folder, ".git", "info", "exclude"), os.path.join(configuration, "git", "ignore")
+    return tuple(patterns for path in paths if (patterns := _ignore_file(folder, path)))
+
+
+def _ignore_file(folder: str, path: str) -> Patterns:
+    try:
+        text = Path(path).read_text("utf-8-sig", "surrogateescape") if os.path.isfile(path) else ""
+    except OSError:  # Git, too, goes on without an ignore file that it cannot read.
+        text = ""
+    return Patterns(folder, text.split("\n"))
