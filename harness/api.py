@@ -40,9 +40,24 @@ def verify(
     now and then. `output` gets the program's own output, which otherwise goes to stderr; nothing is ever
     written to stdout. Raises VerifyError if the program cannot start, and Cancelled once `cancel` is set.
     """
-    raise NotImplementedError
+    from gradfix.harness.examination import examine
+    from gradfix.harness.program import Program
+    from gradfix.harness.runner import Runner
+
+    words = [str(program), *args]
+    named = Program.named(
+        words, cwd, steps=steps, timeout=timeout, allow_writes=allow_writes, overlay=overlay or {}
+    )
+    with Runner(python, progress=progress, cancel=cancel, output=output) as runner:
+        return examine(runner, named, _names(allow_unused)).verification
 
 
 def assert_gradients(*, allow_unused: Iterable[str] = ()) -> AbstractContextManager[None]:
     """Fail with AssertionError unless the block asks for gradients and gets every one."""
-    raise NotImplementedError
+    from gradfix.harness.assertion import watching
+
+    return watching(_names(allow_unused))
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

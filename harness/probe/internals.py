@@ -1,0 +1,109 @@
+"""Every private name of TensorFlow that the probe hooks or calls. Any of them may be gone one day."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .patches import Patches
+
+# Each of these improves the verdict, which still comes without it.
+WATCHING = {
+    "convert": "autograph.impl.api:_convert_actual",
+    "call_function": "eager.polymorphic_function.concrete_function:ConcreteFunction._call_flat",
+    "function_context": "eager.polymorphic_function.function_context:make_function_context",
+    "graph_gradients": "ops.gradients_util:_GradientsHelper",
+    "new_variable": "ops.resource_variable_ops:BaseResourceVariable.__init__",
+    "plain_variable": "ops.resource_variable_ops:ResourceVariable",
+    "pause_tapes": "eager.record:stop_recording",
+}
+
+# Locating needs all of these.
+LOCATING = {
+    "backward": "eager.backprop:_gradient_function",
+    "register_backward": "pywrap_tfe:TFE_Py_RegisterGradientFunction",
+    "gradients": "framework.ops:_gradient_registry",
+    "fast_path": "pywrap_tfe:TFE_Py_FastPathExecute",
+    "fallback": "eager.core:_FallbackException",
+    "execute": "pywrap_tfe:TFE_Py_Execute",
+    "graph_op": "framework.ops:Graph._create_op_internal",
+    "record": "pywrap_tfe:TFE_Py_TapeSetRecordOperation",
+    "paused": "pywrap_tfe:TFE_Py_TapeSetIsStopped",
+    "push_tape": "eager.backprop:GradientTape._push_tape",
+    "pop_tape": "eager.backprop:GradientTape._pop_tape",
+    "eager_tensor": "framework.ops:EagerTensor",
+    "to_numpy": "framework.ops:_EagerTensorBase._numpy",
+    "to_tensor": "framework.constant_op:convert_to_eager_tensor",
+    "numpy_function": "ops.script_ops:py_func_common",
+    "py_function": "ops.script_ops:_internal_py_func",
+}
+
+_NAMES = {**WATCHING, **LOCATING}
+
+
+def _owner(key: str) -> tuple[Any, str]:
+    module, _, path = _NAMES[key].partition(":")
+    *classes, name = path.split(".")
+    owner: Any = sys.modules.get(f"tensorflow.python.{module}")
+    for part in classes:
+        owner = getattr(owner, part, None)
+    return owner, name
+
+
+def find(key: str) -> Any:
+    """The object, or None if this TensorFlow lacks it."""
+    owner, name = _owner(key)
+    return getattr(owner, name, None)
+
+
+def hook(patches: Patches, key: str, function: Callable[..., Any]) -> None:
+    """Wrap the function, if this TensorFlow has it."""
+    if find(key) is not None:
+        patches.wrap(*_owner(key), function)
+
+
+def missing_for_locating() -> list[str]:
+    return [path.replace(":", ".") for key, path in LOCATING.items() if find(key) is None]
+
+
+def identity(value: Any) -> int | None:
+    """The number by which a tape knows a tensor."""
+    return getattr(value, "_id", None)
+
+
+def layers_of(variable: Any) -> list[Any]:
+    """A variable, then what it wraps: Keras, mixed precision and distribution each add a layer."""
+    found = [variable]
+    while True:
+        fields = getattr(found[-1], "__dict__", {})
+        wrapped = [fields.get("_value"), fields.get("_variable"), *(fields.get("_values") or ())]
+        inner = [value for value in wrapped if hasattr(value, "assign")]
+        if not inner:
+            return found
+        found.append(inner[0])
+
+
+def replica_number(context: Any) -> int:
+    number = getattr(context, "_replica_id_in_sync_group", 0)
+    return number if isinstance(number, int) else 0
+
+
+def is_blank(tape: Any) -> bool:
+    """Whether entering this tape starts a recording, and does not resume one."""
+    return getattr(tape, "_tape", None) is None
+
+
+def watches_variables(tape: Any) -> bool:
+    return bool(getattr(tape, "_watch_accessed_variables", True))
+
+
+def trace_afresh(patches: Patches) -> None:
+    """Give every `tf.function` new traces for as long as the patches last, and its old ones afterwards."""
+    salt = object()
+
+    def salted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        key = original(*args, **kwargs)
+        return key._replace(context=(key.context, salt))
+
+    hook(patches, "function_context", salted)

@@ -1,0 +1,96 @@
+"""Measure gradients, at once in eager code and from inside a graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Optional
+
+import tensorflow as tf
+
+from . import internals
+
+
+class Reading(NamedTuple):
+    """`norms` are from the latest step. `totals` sum them over all steps, so that one NaN shows."""
+
+    steps: int
+    loss: Optional[float]  # noqa: UP045
+    norms: list[float]
+    totals: list[float]
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    with (internals.find("pause_tapes") or contextlib.nullcontext)():
+        yield
+
+
+def measure(target: Any, gradients: Sequence[Any]) -> Reading:
+    with unrecorded():
+        norms = _norms(gradients).numpy().tolist()
+        return Reading(1, float(total(target)), norms, norms)
+
+
+def total(target: Any) -> Any:
+    """The sum that a tape differentiates."""
+    parts = [tf.reduce_sum(_real(part)) for part in _dense_parts(target)]
+    return sum((tf.cast(part, tf.float64) for part in parts), tf.constant(0.0, tf.float64))
+
+
+def _dense_parts(value: Any) -> list[Any]:
+    values = (getattr(part, "flat_values", part) for part in tf.nest.flatten(value))
+    values = (
+        part.values if isinstance(part, (tf.IndexedSlices, tf.SparseTensor)) else part for part in values
+    )
+    tensors = map(tf.convert_to_tensor, tf.nest.flatten(list(values), expand_composites=True))
+    return [
+        tensor
+        for tensor in tensors
+        if tensor.dtype.is_floating or tensor.dtype.is_complex or tensor.dtype.is_integer
+    ]
+
+
+def _real(tensor: Any) -> Any:
+    tensor = tf.abs(tensor) if tensor.dtype.is_complex else tensor
+    return tensor if tensor.dtype in (tf.float32, tf.float64) else tf.cast(tensor, tf.float32)
+
+
+def _norms(gradients: Sequence[Any]) -> Any:
+    """One op a gradient in the usual case, since tracing each op costs about a millisecond."""
+    halves = []
+    for gradient in gradients:
+        parts = [tf.nn.l2_loss(_real(part)) for part in _dense_parts(gradient)]
+        halves.append(parts[0] if parts else tf.constant(1.0))
+    if len({half.dtype for half in halves}) > 1:
+        halves = [tf.cast(half, tf.float64) for half in halves]
+    return tf.sqrt(2.0 * tf.cast(tf.stack(halves), tf.float64))
+
+
+class Meter:
+    """A variable that the graph being traced will update each time that it runs."""
+
+    def __init__(self, target: Any, gradients: Sequence[Any]) -> None:
+        self._size = len(gradients)
+        self._steps = 0
+        # A plain variable escapes the creators of `tf.function` and of distribution strategies.
+        create = internals.find("plain_variable") or tf.Variable
+        with tf.init_scope(), unrecorded():
+            self._state = create(tf.zeros([2 + 2 * self._size], tf.float64), trainable=False)
+        with unrecorded():
+            old, norms = self._state.read_value(), _norms(gradients)
+            first_loss = tf.where(old[:1] > 0, old[1:2], total(target))
+            new = tf.concat([old[:1] + 1, first_loss, norms, old[2 + self._size :] + norms], 0)
+            tf.raw_ops.AssignVariableOp(resource=self._state.handle, value=tf.stop_gradient(new))
+
+    @property
+    def has_run(self) -> bool:
+        return self._steps > 0
+
+    def read(self) -> Reading | None:
+        """What has happened since the last reading, if anything."""
+        with unrecorded():
+            state = tf.raw_ops.ReadVariableOp(resource=self._state.handle, dtype=tf.float64)
+        steps, loss, *values = state.numpy().tolist()
+        new, self._steps = int(steps) - self._steps, int(steps)
+        return Reading(new, loss, values[: self._size], values[self._size :]) if new > 0 else None

@@ -1,0 +1,138 @@
+"""What to run: a script, a module, a notebook, a pytest node, or a layer with no program."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gradfix.harness.probe.protocol import Job
+from gradfix.harness.results import Place, VerifyError
+
+if TYPE_CHECKING:
+    from gradfix.codemods.source.document import Document
+
+_SETTING = re.compile(
+    r"""^(?:os\.)?environ(?:\[|\.setdefault\()["'](\w+)["'](?:\]\s*=|,)\s*["'](.*?)["']""", re.M
+)
+_FRAMEWORK_IMPORT = re.compile(r"^(?:import|from) (?:tensorflow|keras|tf_keras)", re.M)
+
+
+@dataclass(frozen=True)
+class Program:
+    """`kind`, `target` and `args` are as in a Job."""
+
+    kind: str
+    target: str
+    args: tuple[str, ...]
+    cwd: Path
+    steps: int
+    timeout: float
+    allow_writes: bool = False
+    overlay: Mapping[Path, "Document"] = field(default_factory=dict)
+
+    @classmethod
+    def named(cls, words: Sequence[str], cwd: str | Path | None, **settings: Any) -> "Program":
+        """The program that a command line names. Raises VerifyError."""
+        folder = Path(os.path.abspath(cwd or "."))
+        first, *rest = words or [""]
+        if not folder.is_dir():
+            raise VerifyError(f"{cwd}: no such folder")
+        if settings["steps"] < 1:
+            raise VerifyError("at least one step must be watched")
+        if not first or (first == "-m" and not rest):
+            raise VerifyError("name a program to run, or a module after -m")
+        if first == "-m":
+            return cls("module", rest[0], tuple(rest[1:]), folder, **settings)
+        file, node, _ = first.partition("::")
+        path = Path(os.path.abspath(folder / file))
+        if path.is_dir() and not node:
+            raise VerifyError(f"{file}: is a folder; name a script, or a package with -m")
+        if not path.exists() and path not in settings.get("overlay", {}):
+            raise VerifyError(f"{file}: no such file")
+        if node:
+            return cls("module", "pytest", ("-q", first, *rest), folder, **settings)
+        if path.suffix == ".ipynb":  # Jupyter runs a notebook in its own folder.
+            return cls("script", str(path), tuple(rest), path.parent, **settings)
+        return cls("script", first, tuple(rest), folder, **settings)
+
+    @classmethod
+    def parsed(cls, command: str, **settings: Any) -> "Program":
+        """As `named`, from one string, which may start with `python`."""
+        try:
+            words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
+        except ValueError as error:
+            raise VerifyError(f"cannot split the command {command!r}: {error}") from None
+        if os.path.isfile(command):
+            words = [command]
+        elif len(words) > 1 and re.fullmatch(r"python[\d.]*", words[0]):
+            words = words[1:]
+        return cls.named(words, None, **settings)
+
+    def driving(self, expression: str, shapes: Sequence[Sequence[int]]) -> "Program":
+        """In place of running the file, build something with it and feed that random input."""
+        if self.kind != "script" or self.args:
+            raise VerifyError("a layer is taken from one Python file, with no arguments after it")
+        return replace(self, kind="layer", args=(expression, json.dumps(shapes)))
+
+    def patched(self, documents: Mapping[Path, "Document"]) -> "Program":
+        return replace(self, overlay={**self.overlay, **documents})
+
+    @property
+    def path(self) -> Path | None:
+        return None if self.kind == "module" else Path(os.path.abspath(self.cwd / self.target))
+
+    def job(self, **changes: Any) -> Job:
+        overlay = {name: document.text for name, document in self._documents.items()}
+        job = Job(self.kind, self.target, list(self.args), str(self.cwd), self.steps, self.timeout)
+        return replace(job, allow_writes=self.allow_writes, overlay=overlay, **changes)
+
+    def expected_settings(self) -> dict[str, str]:
+        """A guess at the variables that the program sets before it imports TensorFlow. It saves a restart."""
+        path = self.path
+        if path is None or not (path.is_file() or path in self.overlay):
+            return {}
+        document = self._documents.get(os.path.realpath(path))
+        try:
+            text = document.text if document else path.read_text(errors="replace")
+        except OSError as error:
+            raise VerifyError(f"{self.target}: cannot be read: {error.strerror}") from None
+        return dict(_SETTING.findall(_FRAMEWORK_IMPORT.split(text)[0]))
+
+    def place(self, name: str, line: int) -> Place:
+        """Where the user sees a line that the probe names."""
+        document = self._documents.get(name)
+        if document is None:
+            # The probe resolves links; the user's own spelling is kept where it is known.
+            real = os.path.realpath(self.cwd)
+            return Place(
+                self.cwd / os.path.relpath(name, real) if name.startswith(real + os.sep) else Path(name), line
+            )
+        start = document.line_starts[min(max(line, 1), len(document.line_starts)) - 1]
+        location = document.locate(start, start)
+        return Place(location.path, location.line, location.cell)
+
+    def problems(self) -> list[str]:
+        """The cells of a notebook that are not run."""
+        document = self._documents.get(os.path.realpath(self.path)) if self.path else None
+        return (
+            [f"{problem.path.name}: {problem.message}" for problem in document.problems] if document else []
+        )
+
+    @cached_property
+    def _documents(self) -> dict[str, "Document"]:
+        documents = dict(self.overlay)
+        if self.path and self.path.suffix == ".ipynb" and self.path not in documents:
+            from gradfix.codemods.findings import InputError
+            from gradfix.codemods.source.document import Document
+            from gradfix.codemods.source.project import read_file
+
+            try:
+                documents[self.path] = Document(self.path, read_file(self.path))
+            except InputError as error:
+                raise VerifyError(str(error)) from None
+        return {os.path.realpath(path): document for path, document in documents.items()}

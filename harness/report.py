@@ -1,0 +1,137 @@
+"""A verification as a person reads it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gradfix.harness.results import Place, Source, Verification
+from gradfix.harness.verdict import spelled
+
+_MOST_NAMES = 4
+_MOST_ROWS = 24
+
+
+class Look:
+    """How text is shown. A terminal overrides this with colour and escaping."""
+
+    def text(self, text: str, *styles: str) -> str:
+        return text
+
+    def place(self, place: Place) -> str:
+        return self.text(spelled(place))
+
+
+def colour(source: Source) -> str:
+    return "red" if source.fails else "green" if source.status == "ok" else "yellow"
+
+
+def lines(verification: Verification, look: Look) -> Iterator[str]:
+    """One message for each cause, then one table for each gradient call."""
+    yield from causes(verification.sources, look)
+    for request, sources in _grouped(verification.sources, lambda source: source.request).items():
+        yield f"Gradients at {look.place(request)}"
+        yield from _table(sources, look)
+        yield ""
+
+
+def summary(verification: Verification) -> str:
+    if verification.verdict == "unverified":
+        return f"Unverified: {verification.reason}."
+    counts = Counter(source.status for source in verification.sources)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    outcome = "Verified" if verification.verdict == "ok" else "Gradients are missing"
+    return f"{outcome}: {tally} over {verification.steps} step{'s' * (verification.steps != 1)}."
+
+
+def causes(sources: Sequence[Source], look: Look) -> Iterator[str]:
+    troubled = sorted(
+        (source for source in sources if source.status != "ok"), key=lambda source: not source.fails
+    )
+    groups = _grouped(
+        troubled, lambda one: (one.status, one.fails, one.path, one.cell, one.line, one.message)
+    )
+    for group in groups.values():
+        first = group[0]
+        place = Place(first.path, first.line, first.cell)
+        label = f"{first.status} [{first.rule}]" if first.rule else first.status
+        yield f"{look.text(label, 'bold', colour(first))}: {look.text(first.message)}"
+        yield f"  {look.text('-->', 'blue')} {look.place(place)}"
+        if code := _code(place):
+            yield f"   {look.text('|', 'blue')}  {look.text(code)}"
+        names = list(dict.fromkeys(source.name for source in group))
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        yield f"  {'source' if len(names) == 1 else 'sources'}: {look.text(', '.join(names[:_MOST_NAMES]))}{more}"
+        yield from _chain(min(group, key=lambda source: len(source.chain)), group, look)
+        if first.advice:
+            yield f"{look.text('help', 'bold', 'cyan')}: {look.text(' '.join(first.advice.splitlines()))}"
+        yield ""
+
+
+def _chain(source: Source, group: list[Source], look: Look) -> Iterator[str]:
+    if not source.chain:
+        created = list(dict.fromkeys(one.created for one in group if one.created))[:_MOST_NAMES]
+        yield from [f"  created at {', '.join(map(look.place, created))}"] if created else []
+        return
+    rows = [(source.created, f"{source.name} is created", False)] if source.created else []
+    rows += [(link.place, link.what, link.cut) for link in source.chain]
+    rows.append((source.request, "the gradient is asked for", False))
+    width = max(len(look.place(place)) for place, _, _ in rows)
+    for index, (place, what, cut) in enumerate(rows):
+        mark = look.text("  <- cut", "red") if cut else ""
+        yield f"  {'      ' if index else 'path: '}{look.place(place):<{width}}  {look.text(what)}{mark}"
+
+
+def _code(place: Place) -> str:
+    from gradfix.codemods.findings import InputError
+    from gradfix.codemods.source.document import Document
+    from gradfix.codemods.source.project import read_file
+
+    try:
+        text = Document(place.path, read_file(place.path)).source(place.cell)
+    except InputError:
+        return ""
+    code = "".join(text.split("\n")[place.line - 1 : place.line]).strip()
+    return code if len(code) <= 160 else code[:157] + "..."
+
+
+def _table(sources: list[Source], look: Look) -> Iterator[str]:
+    shown = sources
+    if len(sources) > _MOST_ROWS:  # Keep what stands out: some of each trouble, and the extreme norms.
+        kept = {
+            id(one)
+            for group in _grouped(sources, lambda one: one.status).values()
+            for one in _extremes(group)
+        }
+        shown = [source for source in sources if id(source) in kept]
+    cells = [
+        (look.text(one.name), _shape(one), "-" if one.norm is None else f"{one.norm:.2e}") for one in shown
+    ]
+    header = "source", "shape", "norm"
+    widths = [max(len(row[column]) for row in (header, *cells)) for column in range(3)]
+
+    def row(name: str, shape: str, norm: str) -> str:
+        return f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  {norm:>{widths[2]}}  "
+
+    yield look.text(row(*header) + "status", "dim")
+    for source, parts in zip(shown, cells, strict=True):
+        yield row(*parts) + look.text(source.status, colour(source))
+    if len(shown) < len(sources):
+        yield f"  and {len(sources) - len(shown)} more, between these; --format json lists them all"
+
+
+def _extremes(sources: list[Source]) -> list[Source]:
+    ranked = sorted(sources, key=lambda source: source.norm or 0.0)
+    return ranked[:5] + ranked[-5:]
+
+
+def _shape(source: Source) -> str:
+    if source.shape is None:
+        return "?"
+    return "x".join("?" if size is None else str(size) for size in source.shape) or "scalar"
+
+
+def _grouped(sources: Sequence[Source], key: Callable[[Source], Any]) -> dict[Any, list[Source]]:
+    groups = defaultdict(list)
+    for source in sources:
+        groups[key(source)].append(source)
+    return groups
