@@ -10,7 +10,7 @@ from gradfix.cli import human, terminal
 from gradfix.cli.interactive import Questions
 from gradfix.cli.job import CLEAN, FINDINGS, Job, refuse
 from gradfix.cli.terminal import escape, plural, stderr, stdout
-from gradfix.codemods.patch.diff import statistics, unified_diff
+from gradfix.codemods.patch.diff import base_folder, statistics, unified_diff
 from gradfix.codemods.patch.loop import Patch, plan_fixes
 from gradfix.codemods.patch.write import write_patch
 from gradfix.codemods.source.discovery import merged
@@ -67,7 +67,10 @@ def show(job: Job, patch: Patch, status: int) -> NoReturn:
     if stdout.is_terminal:
         human.print_changes(stdout, patch.changes)
     else:
-        stdout.write(_inert_in_ci(unified_diff(patch, Path.cwd())))
+        base = base_folder(patch, Path.cwd())
+        stdout.write(_inert_in_ci(unified_diff(patch, base)))
+        if base != Path.cwd():
+            terminal.warning(f"the patch reaches outside this folder, so apply it in {base}")
     human.print_findings(stderr, job.projects[0], map(patch.unpatched, patch.remaining))
     job.print_problems()
     _summarise(job, patch, "Would fix", "That would leave")

@@ -1,6 +1,5 @@
 """Unified diffs that `git apply` and `patch -p1` accept."""
 
-import difflib
 import io
 import os
 import re
@@ -8,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradfix.codemods.patch.result import Change, Patch
+from gradfix.codemods.source.discovery import find_root
+from gradfix.codemods.source.matching import LineMatcher
 
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]')
 
@@ -15,6 +16,15 @@ _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\
 def unified_diff(patch: Patch, cwd: Path) -> bytes:
     """The patch, byte for byte, with paths relative to `cwd`."""
     return b"".join(file_diff(change, cwd) for change in patch.changes)
+
+
+def base_folder(patch: Patch, cwd: Path) -> Path:
+    """`cwd`, unless a file lies outside it: Git refuses `..`, so then a folder that holds them all."""
+    folders = [Path(os.path.realpath(change.path)).parent for change in patch.changes]
+    if all(folder.is_relative_to(os.path.realpath(cwd)) for folder in folders):
+        return cwd
+    common = Path(os.path.commonpath(folders))
+    return find_root(common) or common
 
 
 def file_diff(change: Change, cwd: Path) -> bytes:
@@ -50,11 +60,21 @@ def relative(path: Path, cwd: Path) -> str:
         return path.as_posix()
 
 
-def _hunks(old: bytes, new: bytes) -> bytes:
+def _hunks(before: bytes, after: bytes) -> bytes:
     # Git ends a line at \n alone, where `splitlines` would also end one at \r.
-    lines = difflib.diff_bytes(difflib.unified_diff, io.BytesIO(old).readlines(), io.BytesIO(new).readlines())
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    lines = []
+    for hunk in LineMatcher(old, new).get_grouped_opcodes():
+        lines.append(b"@@ -%b +%b @@\n" % (_range(hunk[0][1], hunk[-1][2]), _range(hunk[0][3], hunk[-1][4])))
+        for tag, old_start, old_end, new_start, new_end in hunk:
+            lines += [(b" " if tag == "equal" else b"-") + line for line in old[old_start:old_end]]
+            lines += [b"+" + line for line in new[new_start:new_end] if tag != "equal"]
     marker = b"\n\\ No newline at end of file\n"
-    return b"".join(line if line.endswith(b"\n") else line + marker for line in list(lines)[2:])
+    return b"".join(line if line.endswith(b"\n") else line + marker for line in lines)
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d,%d" % (start + (end > start), end - start)
 
 
 def _header_name(name: bytes) -> bytes:

@@ -1,10 +1,14 @@
 """Following a line from one version of a file to another."""
 
-import difflib
+import bisect
 from dataclasses import replace
+from difflib import SequenceMatcher
 
 from gradfix.codemods.findings import Location
 from gradfix.codemods.source.document import Document
+from gradfix.codemods.source.matching import LineMatcher
+
+_NEARBY_LINES = 40
 
 
 class LineMap:
@@ -12,48 +16,65 @@ class LineMap:
 
     def __init__(self, old: Document, new: Document) -> None:
         self._old, self._new = old, new
-        self._cells: dict[int | None, tuple[list[int], list[str], list[str]]] = {}
+        self._cells: dict[int | None, _Pairing] = {}
 
     def line(self, line: int, cell: int | None) -> int:
-        targets, _, _ = self._of(cell)
-        return targets[min(max(line, 1), len(targets)) - 1] + 1
+        return self._pairing(cell).position(line, 1)[0]
 
     def location(self, location: Location) -> Location:
-        line, column = self._position(location.line, location.column, location.cell)
-        end = max((line, column), self._position(location.end_line, location.end_column, location.cell))
-        return replace(location, line=line, column=column, end_line=end[0], end_column=end[1])
+        pairing = self._pairing(location.cell)
+        start = pairing.position(location.line, location.column)
+        end = max(start, pairing.position(location.end_line, location.end_column))
+        return replace(location, line=start[0], column=start[1], end_line=end[0], end_column=end[1])
 
-    def _position(self, line: int, column: int, cell: int | None) -> tuple[int, int]:
-        _, old, new = self._of(cell)
-        target = self.line(line, cell)
-        before, after = old[min(line, len(old)) - 1], new[target - 1]
-        if before[: column - 1] != after[: column - 1]:
-            column += len(after) - len(before)
-        return target, min(max(column, 1), len(after) + 1)
-
-    def _of(self, cell: int | None) -> tuple[list[int], list[str], list[str]]:
+    def _pairing(self, cell: int | None) -> "_Pairing":
         if cell not in self._cells:
-            old, new = self._old.source(cell).split("\n"), self._new.source(cell).split("\n")
-            self._cells[cell] = _pair([s.strip() for s in old], [s.strip() for s in new]), old, new
+            self._cells[cell] = _Pairing(self._old.source(cell), self._new.source(cell))
         return self._cells[cell]
 
 
-def _pair(old: list[str], new: list[str]) -> list[int]:
-    """For each old line, the index of the same line, else of where it moved to, else of its rewrite."""
-    opcodes = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    arrivals: dict[str, list[int]] = {}
-    for tag, _, _, start, end in opcodes:
-        for index in range(start, end) if tag != "equal" else ():
-            arrivals.setdefault(new[index], []).append(index)
-    targets = []
-    for tag, old_start, old_end, start, end in opcodes:
-        for line in range(old_start, old_end):
-            if tag == "equal":
-                targets.append(start + line - old_start)
-            elif old[line] in arrivals:
-                targets.append(min(arrivals[old[line]], key=lambda index: abs(index - start)))
-            else:
-                nearby = range(start, min(end, start + 50))
-                likeness = {i: difflib.SequenceMatcher(None, old[line], new[i]).quick_ratio() for i in nearby}
-                targets.append(max(likeness, key=likeness.__getitem__, default=min(start, len(new) - 1)))
-    return targets
+class _Lines:
+    """The lines that are not blank: blank ones would pair up by chance."""
+
+    def __init__(self, source: str) -> None:
+        kept = [(number, line) for number, line in enumerate(source.split("\n"), start=1) if line.strip()]
+        self.numbers, self.texts = zip(*kept or [(1, "")], strict=True)
+        self.code = [text.strip() for text in self.texts]
+
+
+class _Pairing:
+    def __init__(self, old: str, new: str) -> None:
+        self._old, self._new = _Lines(old), _Lines(new)
+        self._blocks = LineMatcher(self._old.code, self._new.code).get_opcodes()
+        self._arrivals: dict[str, list[int]] = {}
+        for tag, _, _, start, end in self._blocks:
+            for index in range(start, end) if tag != "equal" else ():
+                self._arrivals.setdefault(self._new.code[index], []).append(index)
+
+    def position(self, line: int, column: int) -> tuple[int, int]:
+        index = min(bisect.bisect_left(self._old.numbers, line), len(self._old.numbers) - 1)
+        target = self._partner(index)
+        before, after = self._old.texts[index], self._new.texts[target]
+        if before[: column - 1] != after[: column - 1] or before.strip() == after.strip():
+            column += len(after) - len(before)
+        elif not before[: column - 1].strip():
+            column = max(column, len(after) - len(after.lstrip()) + 1)
+        return self._new.numbers[target], min(max(column, 1), len(after) + 1)
+
+    def _partner(self, index: int) -> int:
+        """The same line, else where it moved to, else its likeliest rewrite."""
+        block = bisect.bisect_right(self._blocks, index, key=lambda block: block[2])
+        tag, old_start, _, start, end = self._blocks[block]
+        expected, code = start + index - old_start, self._old.code[index]
+        if tag == "equal":
+            return expected
+        if code in self._arrivals:
+            return min(self._arrivals[code], key=lambda other: abs(other - expected))
+
+        def likeness(other: int) -> tuple[float, int]:
+            return SequenceMatcher(None, code[:200], self._new.code[other][:200]).ratio(), -abs(
+                other - expected
+            )
+
+        nearby = range(max(start, min(expected, end) - _NEARBY_LINES), min(end, expected + _NEARBY_LINES))
+        return max(nearby, key=likeness, default=min(start, len(self._new.code) - 1))

@@ -1,5 +1,6 @@
 """Apply fixes in memory and check again, until nothing more can be fixed."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -103,7 +104,8 @@ class _Planner:
             report = check(replace(current, targets=targets), options, progress)
             fresh = {path for f in report.findings if f.fix for path in _paths(f)} - self.originals.keys()
             for path in fresh:
-                self.originals[path] = current.document(path)
+                with contextlib.suppress(InputError):  # Spoilt in mid-run, which the next check reports.
+                    self.originals[path] = current.document(path)
             if all(_stamp(path) == stamps[path] for path in fresh if path in stamps):
                 return report
 

@@ -3,27 +3,18 @@
 import ast
 import bisect
 import itertools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from gradfix.codemods.findings import Edit, InputError, Location, Problem
 from gradfix.codemods.source.encoding import FormatError, decode, spliced_bytes
 from gradfix.codemods.source.splice import Splice, denormalised, minimised, normalised, spliced
 from gradfix.codemods.source.syntax import parse
 
-
-class _Cell(NamedTuple):
-    """The Python of one notebook cell: `text[start:end]` is its source from offset `skipped` on."""
-
-    number: int
-    start: int
-    end: int
-    skipped: int
-    magics: tuple[Splice, ...]
-    indent: str
+if TYPE_CHECKING:
+    from gradfix.codemods.source.cells import Cell
 
 
 class Document:
@@ -39,7 +30,7 @@ class Document:
         self.data = data
         self.is_notebook = path.suffix.lower() == ".ipynb"
         self.problems: tuple[Problem, ...] = ()
-        self._cells: list[_Cell] = []
+        self._cells: list[Cell] = []
         self._sources: dict[int, str] = {}
         try:
             raw, self.encoding = decode(data, cookie=not self.is_notebook)
@@ -51,26 +42,12 @@ class Document:
         return Document, (self.path, self.data)
 
     def _join_cells(self, raw: str) -> str:
-        from gradfix.codemods.source import magics, notebook
+        from gradfix.codemods.source import cells, notebook
 
         self._sources = notebook.code_cells(raw)
-        texts, start = [], 0
-        for number, raw_source in self._sources.items():
-            source = normalised(raw_source)
-            skipped = magics.python_start(source)
-            if skipped is None or not source[skipped:].strip():
-                continue
-            masked = magics.mask(source[skipped:])
-            try:
-                parse("\n" * source.count("\n", 0, skipped) + masked.text)
-            except FormatError as error:
-                self.problems += (Problem(self.path, f"cell {number} was skipped: {error}"),)
-                continue
-            end = start + len(masked.text)
-            self._cells.append(_Cell(number, start, end, skipped, masked.magics, masked.indent))
-            texts.append(masked.text)
-            start = end + 1
-        return "\n".join(texts)
+        self._cells, messages = cells.read_cells(self._sources)
+        self.problems = tuple(Problem(self.path, message) for message in messages)
+        return "\n".join(cell.masked.text for cell in self._cells)
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -105,7 +82,7 @@ class Document:
         """Where the user sees `text[start:end]`. A stretch stops at the end of the cell that it starts in."""
         number, shift = None, 0
         if self._cells:
-            cell = self._cell_at(start)
+            cell = self._cells[bisect.bisect_right(self._cells, start, key=lambda cell: cell.start) - 1]
             number, shift, end = cell.number, self._line_shift(cell), min(end, cell.end)
         first, last = (bisect.bisect_right(self.line_starts, offset) for offset in (start, end))
         column, end_column = start - self.line_starts[first - 1] + 1, end - self.line_starts[last - 1] + 1
@@ -120,10 +97,7 @@ class Document:
         start = self.line_starts[min(max(line, 1), len(self.line_starts)) - 1]
         return min(max(start + location.column - 1, low), high)
 
-    def _cell_at(self, offset: int) -> _Cell:
-        return self._cells[bisect.bisect_right(self._cells, offset, key=lambda cell: cell.start) - 1]
-
-    def _line_shift(self, cell: _Cell) -> int:
+    def _line_shift(self, cell: "Cell") -> int:
         """How many more lines lie above the cell's Python in `text` than in the cell."""
         above = self.source(cell.number).count("\n", 0, cell.skipped) if cell.skipped else 0
         return bisect.bisect_left(self.line_starts, cell.start) - above
@@ -161,32 +135,10 @@ class Document:
             return
         wanted = ast.dump(parse(intended))
         if len(result.problems) > len(self.problems) or ast.dump(result.tree) != wanted:
-            raise FormatError("the edit would split a statement between cells, or copy a magic")
+            raise FormatError("the edit would split a statement between cells")
 
     def _notebook_splices(self, raw: str, splices: list[Splice]) -> list[Splice]:
-        from gradfix.codemods.source import notebook
+        from gradfix.codemods.source import cells, notebook
 
-        if not self._cells:
-            raise FormatError("the notebook has no Python cell to edit")
-        by_cell: dict[int, list[Splice]] = {}
-        for splice in splices:
-            for cell, (start, end, text) in self._split_by_cell(splice):
-                if any(start < magic.end and magic.start < end for magic in cell.magics):
-                    raise FormatError(f"the edit would change a magic or shell line in cell {cell.number}")
-                if cell.indent:
-                    text = re.sub("\f", cell.indent[0], text)
-                by_cell.setdefault(cell.number, []).append(
-                    Splice(start + cell.skipped, end + cell.skipped, text)
-                )
-        return notebook.json_splices(raw, {n: denormalised(self._sources[n], s) for n, s in by_cell.items()})
-
-    def _split_by_cell(self, splice: Splice) -> Iterator[tuple[_Cell, Splice]]:
-        """The part of a splice in each cell, in the cell's offsets. The first cell takes the new text."""
-        text = splice.text
-        for cell in self._cells[self._cells.index(self._cell_at(splice.start)) :]:
-            start, end = max(splice.start, cell.start), min(splice.end, cell.end)
-            if start > end:
-                return
-            if text or start < end:
-                yield cell, Splice(start - cell.start, end - cell.start, text)
-            text = ""
+        shares = cells.by_cell(self._cells, splices).items()
+        return notebook.json_splices(raw, {n: denormalised(self._sources[n], share) for n, share in shares})

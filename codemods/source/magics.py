@@ -20,6 +20,7 @@ _AUTOMAGIC = re.compile(
     rf"[ \t]+(?:[\w~/$'\"]|--?[a-zA-Z]|\.[./]|\.$){_TO_LINE_END}",
     re.MULTILINE,
 )
+STAND_IN = re.compile(r"(?m)(?:^|=)[ \t\f]*__+$")
 _INDENT = re.compile(r"[ \t\f]*")
 _FIRST_INDENT = re.compile(r"(?:[ \t]*(?:#.*)?\n)*([ \t]*)")
 _TOKEN = re.compile(

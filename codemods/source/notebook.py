@@ -145,4 +145,4 @@ def _edited_source(value: str, splices: Sequence[Splice], separator: str, spelli
     if separator and not had_empty_line and (empty := re.search(r'"\s*,\s*"\Z', body)):
         strings = list(_STRING.finditer(body + '"'))
         body = body[: empty.start()] if len(strings) > 1 and not strings[-1][1] else body
-    return body + closing
+    return "[]" if separator and body.endswith('"') and body.count('"') == 1 else body + closing

@@ -48,7 +48,7 @@ class Settings:
 
     def ignores(self, path: Path, rule: str) -> bool:
         """Whether `per-file-ignores` silences the rule in this file."""
-        return any(rule in rules and files.verdict(str(path)) for files, rules in self.per_file_ignores)
+        return any(rule in rules and files.covers(str(path)) for files, rules in self.per_file_ignores)
 
 
 def rule_names(words: Iterable[str]) -> frozenset[str]:

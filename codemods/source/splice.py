@@ -38,11 +38,11 @@ def minimised(text: str, splices: Iterable[Splice]) -> list[Splice]:
 
 
 def _by_line(text: str, splice: Splice) -> Iterator[Splice]:
-    from difflib import SequenceMatcher
+    from gradfix.codemods.source.matching import LineMatcher
 
     old, new = _LINE.findall(text[splice.start : splice.end]), _LINE.findall(splice.text)
     # Without their indentation, the lines of a shifted block still pair up.
-    matcher = SequenceMatcher(None, [line.strip() for line in old], [line.strip() for line in new])
+    matcher = LineMatcher([line.strip() for line in old], [line.strip() for line in new])
     position = splice.start
     for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         before, after = old[old_start:old_end], new[new_start:new_end]

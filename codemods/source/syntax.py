@@ -22,8 +22,7 @@ _NEWER_SYNTAX = (
 
 def parse(text: str) -> ast.Module:
     """Raises FormatError."""
-    if len(text) > MAX_CODE_CHARACTERS:
-        raise FormatError(f"has more than {MAX_CODE_CHARACTERS:,} characters of code, which is the limit")
+    limit_size(len(text))
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -35,6 +34,11 @@ def parse(text: str) -> ast.Module:
         raise FormatError(f"is not source text: {error}") from None
 
 
+def limit_size(characters: int) -> None:
+    if characters > MAX_CODE_CHARACTERS:
+        raise FormatError(f"has more than {MAX_CODE_CHARACTERS:,} characters of code, which is the limit")
+
+
 def line_of(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
@@ -43,7 +47,7 @@ def _explain(text: str, error: SyntaxError) -> str:
     if marker := MERGE_MARKER.search(text):
         return f"has an unresolved merge conflict on line {line_of(text, marker.start())}"
     message = f"syntax error on line {error.lineno or 1}: {error.msg}"
-    line = "".join(text.split("\n")[(error.lineno or 1) - 1 :][:1])
+    line = "".join(text.split("\n")[(error.lineno or 1) - 1 :][:1])[:500]
     newer = [(version, what) for pattern, what, version in _NEWER_SYNTAX if re.search(pattern, line)]
     if "f-string" in error.msg or re.search(r"""(?i)\b(?:f|fr|rf)(["'])[^"']*\{[^}]*(?:\1|$)""", line):
         newer.append(((3, 12), "this f-string"))

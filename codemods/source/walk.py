@@ -62,8 +62,7 @@ class Walker:
 
     def walk(self, start: str, root: str) -> None:
         """Add the files under `start`. If it is itself skipped, the patterns that skip it are set aside."""
-        rules = self._rules_above(start, root)
-        pending = [(start, rules or _Rules(root, None))]
+        pending = [(start, self._rules_above(start, root) or _Rules(root, self._exclude(start, root)))]
         while pending:
             folder, rules = pending.pop()
             if folder not in self._walked:
@@ -94,14 +93,16 @@ class Walker:
     def _inside(self, folder: str, rules: _Rules, names: set[str]) -> _Rules:
         if any(marker in names for marker in PROJECT_MARKERS):
             ignores = _repository_ignores(folder) if ".git" in names else rules.ignores
-            exclude = self.settings(folder).exclude
-            # A project that its parent's settings exclude is only entered when it was named.
-            named = exclude and exclude.verdict(folder, is_folder=True)
-            rules = _Rules(folder, None if named else exclude, ignores)
+            rules = _Rules(folder, self._exclude(folder, folder), ignores)
         if ".gitignore" in names:
             patterns = _ignore_file(folder, os.path.join(folder, ".gitignore"))
             rules = _Rules(rules.root, rules.exclude, (patterns, *rules.ignores))
         return rules
+
+    def _exclude(self, folder: str, root: str) -> Patterns | None:
+        """What the settings exclude under a folder; nothing if they exclude the folder, for it was named."""
+        exclude = self.settings(root).exclude
+        return None if exclude and exclude.covers(folder, is_folder=True) else exclude
 
     def _rules_above(self, path: str, root: str) -> _Rules | None:
         """The rules in force where `path` lies, or None if they skip it or a folder above it."""
