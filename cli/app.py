@@ -11,6 +11,7 @@ from gradfix.cli import terminal
 from gradfix.cli.check import check
 from gradfix.cli.explain import explain
 from gradfix.cli.fix import diff, fix
+from gradfix.cli.verify import verify
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,12 +47,7 @@ def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> 
 app.command()(check)
 app.command()(diff)
 app.command()(fix)
-try:  # Until the harness lands.
-    from gradfix.cli.verify import verify
-
-    app.command(context_settings={"allow_interspersed_args": False})(verify)
-except ModuleNotFoundError:
-    pass
+app.command(context_settings={"allow_interspersed_args": False})(verify)
 app.command()(explain)
 app.command()(lsp)
 

@@ -1,6 +1,7 @@
 """Parsing, with limits, and with the cause in plain words when it fails."""
 
 import ast
+import itertools
 import re
 import sys
 import warnings
@@ -8,6 +9,8 @@ import warnings
 from gradfix.codemods.source.encoding import FormatError
 
 MAX_CODE_CHARACTERS = 4_000_000
+# Python's own limit moves with its version and recursion limit, and can lie above where LibCST's parser crashes.
+MAX_DEPTH = 1000
 MERGE_MARKER = re.compile(r"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 
 # What the line of a syntax error looks like when it is only too new, and the version that it needs.
@@ -25,13 +28,33 @@ def parse(text: str) -> ast.Module:
     limit_size(len(text))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+            tree = ast.parse(text)
     except SyntaxError as error:
         raise FormatError(_explain(text, error)) from None
     except (RecursionError, MemoryError):
         raise FormatError("is nested too deeply, or is too large, for Python's parser") from None
     except ValueError as error:
         raise FormatError(f"is not source text: {error}") from None
+    _limit_depth(tree, text)
+    return tree
+
+
+def _limit_depth(tree: ast.Module, text: str) -> None:
+    """Each level takes a character or more, so the walk stops at nodes whose lines are short."""
+    if len(text) <= MAX_DEPTH:
+        return
+    starts = [0, *itertools.accumulate(map(len, text.split("\n")))]
+    pending: list[tuple[ast.AST, int]] = [(node, 1) for node in tree.body]
+    while pending:
+        node, depth = pending.pop()
+        if isinstance(node, ast.stmt | ast.expr):
+            if depth > MAX_DEPTH:
+                raise FormatError(
+                    f"is nested more than {MAX_DEPTH:,} deep on line {node.lineno}, which is the limit"
+                )
+            if starts[node.end_lineno or -1] - starts[node.lineno - 1] + depth <= MAX_DEPTH:
+                continue
+        pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
 
 
 def limit_size(characters: int) -> None:

@@ -91,6 +91,8 @@ def test_an_edit_that_would_displace_the_cookie_is_refused():
         (codecs.BOM_UTF8 + b"# coding: latin-1\n", "BOM but declares"),
         (b"x = 1\n<<<<<<< HEAD\n", "merge conflict on line 2"),
         (b"x = " + b"(" * 300 + b")" * 300, "too many nested parentheses"),
+        (b"x = (1" + b"\n+ 1" * 1100 + b")", "nested more than 1,000 deep"),
+        (b"if a: pass" + b"\nelif a: pass" * 1100, "nested"),
         (b"x = 1" + b" + 1" * 200_000, "nested too deeply"),
         (b"x = " + b"-" * 200_000 + b"1", "nested too deeply"),
         (b"#" * (MAX_CODE_CHARACTERS + 1), "which is the limit"),
