@@ -1,20 +1,86 @@
 """Run the analysis and the rules over a project."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
-from gradfix.codemods.findings import InputError, Report
+from gradfix.codemods import candidates, workers
+from gradfix.codemods.findings import Finding, InputError, Problem, Report
 from gradfix.codemods.options import Options
 from gradfix.codemods.source.project import Project
+
+# In a run of this size every target is parsed, so that each syntax error is reported.
+_ALWAYS_PARSED = 50
+_STACK_DEPTH = 3000
 
 
 def check(project: Project, options: Options, progress: Callable[[int, int], None] | None = None) -> Report:
     """The findings in the project's targets, in order. `progress` gets files done and files in all."""
-    errors = []
-    for done, path in enumerate(project.targets, start=1):
-        try:
-            _ = project.document(path).tree
-        except InputError as error:
-            errors.append(error.problem)
-        if progress:
-            progress(done, len(project.targets))
-    return Report((), tuple(errors))
+    targets = set(project.targets)
+    files = list(dict.fromkeys([*project.targets, *project.files]))
+    findings: list[Finding] = []
+    with _room_to_work():
+        seen = workers.spread(lambda path: candidates.glance(project, path), files, options.jobs, chunk=200)
+        glances = dict(zip(files, seen, strict=True))
+        errors = [glance.problem for glance in glances.values() if glance.problem]
+        roots = candidates.choose(glances, targets) if options.use_filter else files
+        unwalked = {path for path in targets if not (glances[path].asks or glances[path].has_layers)}
+        if len(targets) > _ALWAYS_PARSED:
+            unwalked = {path for path in unwalked if path.suffix == ".ipynb"}
+        errors += [problem for path in unwalked for problem in _syntax_problems(project, path)]
+        for done, report in enumerate(_walk(project, options, sorted(roots)), start=1):
+            findings += report.findings
+            errors += report.errors
+            if progress:
+                progress(done, len(roots))
+    reported = sorted({error for error in errors if error.path in targets}, key=lambda e: (e.path, e.message))
+    return Report(tuple(_for_targets(project, _distinct(findings), targets)), tuple(reported))
+
+
+@contextlib.contextmanager
+def _room_to_work() -> Iterator[None]:
+    """A walk nests deeply, and frequent collections would scan each syntax tree again and again."""
+    depth, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(depth, _STACK_DEPTH))
+    gc.set_threshold(400_000, 2, 4)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(depth)
+        gc.set_threshold(*thresholds)
+
+
+def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
+    try:
+        document = project.document(path)
+        document.validate()
+    except InputError as error:
+        return (error.problem,)
+    return document.problems
+
+
+def _walk(project: Project, options: Options, roots: list[Path]) -> Iterable[Report]:
+    if not roots:
+        return ()
+    from gradfix.codemods.rules.runner import Runner
+
+    return workers.spread(Runner(project, options).report_from, roots, options.jobs, chunk=16)
+
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    """Walks from different files may meet the same cut. A proven one, then one with a fix, says the most."""
+    best: dict[tuple[object, ...], Finding] = {}
+    for finding in sorted(findings, key=lambda f: (f.location.order, f.rule, f.partial, f.fix is None)):
+        best.setdefault((finding.location.order, finding.rule), finding)
+    return list(best.values())
+
+
+def _for_targets(project: Project, findings: list[Finding], targets: set[Path]) -> Iterator[Finding]:
+    for finding in findings:
+        path = finding.location.path
+        if path in targets and not project.settings.ignores(path, finding.rule):
+            stays_inside = finding.fix and all(edit.path in targets for edit in finding.fix.edits)
+            yield finding if stays_inside else replace(finding, fix=None)

@@ -1,0 +1,178 @@
+"""The one flow analysis that every rule asks."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from gradfix.codemods.flow import cuts, entries, sources
+from gradfix.codemods.flow.cuts import Cut
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site
+from gradfix.codemods.flow.machine import Machine, contents
+from gradfix.codemods.flow.modules import Module, Modules
+from gradfix.codemods.flow.paths import NOTHING, Arrival, Paths
+from gradfix.codemods.flow.values import Choice, Condition, Value
+from gradfix.codemods.options import Options
+
+_RUNS_PER_CALL = 48
+_CONDITIONS_PER_REQUEST = 12
+_HOLDS_ON_ANY_BRANCH = ("derived-weight", "variable-snapshot")
+
+
+@dataclass
+class Flow:
+    """What one module's walk showed. A gradient call that ran several times has a request for each.
+
+    `idle` holds the sources that a request skips on some steps, with no cut to blame.
+    """
+
+    modules: Modules
+    options: Options
+    requests: list[Request] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+    idle: list[tuple[Request, Node]] = field(default_factory=list)
+    losses_given: list[tuple[Value, Value]] = field(default_factory=list)
+
+    def cuts_of(self, rule: str) -> list[Cut]:
+        return [cut for cut in self.cuts if cut.rule == rule]
+
+
+@dataclass
+class _Attendance:
+    """How one source fared over all the runs of one gradient call."""
+
+    reached: bool = False
+    absent: list[Request] = field(default_factory=list)
+
+
+def analyse(modules: Modules, module: Module, options: Options, requesting_elsewhere: set[str]) -> Flow:
+    """`requesting_elsewhere` names the functions of imported modules that ask for gradients."""
+    machine = Machine(modules, module, options.evidence)
+    entries.walk(machine, requesting_elsewhere)
+    flow = Flow(modules, options, machine.requests, losses_given=machine.losses_given)
+    by_call: dict[ast.AST, list[Request]] = {}
+    for request in machine.requests:
+        by_call.setdefault(request.site.syntax, []).append(request)
+    for runs in by_call.values():
+        attendance: dict[Node, _Attendance] = {}
+        for request in runs[:_RUNS_PER_CALL]:
+            _judge(flow, machine, request, attendance)
+        _report_absent(flow, attendance, saw_every_run=len(runs) <= _RUNS_PER_CALL)
+    _trust_real_requests(flow)
+    return flow
+
+
+def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node, _Attendance]) -> None:
+    if not request.sources:
+        return
+    paths = Paths(request)
+    watching = sources.Watching(paths)
+    late_watches = watching.label_late_uses()
+    arrivals = paths.follow(paths.assumed)
+    end = arrivals.get(request.target, NOTHING)
+    found: list[Cut] = []
+    pending = 0
+    shown_unwatched = machine.shown_by_run("unwatched-source", request.site)
+    for source, bit in paths.bits.items():
+        record = attendance.setdefault(source, _Attendance())
+        fault = sources.impossible(request, source, watching)
+        if not fault and sources.is_view(paths, source, end):
+            fault = Cut("derived-source", source.site, request, [source], source)
+        if not fault and bit & (end.live | end.unseen):
+            shown = shown_unwatched and source.kind is not Kind.VARIABLE and source.weights_of is None
+            fault = sources.unwatched(request, source, watching, shown=shown)
+        if fault:
+            found.append(fault)
+        else:
+            pending |= bit
+        if fault or bit & end.any:
+            record.reached = True
+        elif source.kind is not Kind.UNKNOWN or source.effect is Effect.OP:
+            record.absent.append(request)
+    if lost := end.lost & pending:
+        found += cuts.blame(paths, lost, paths.assumed, arrivals)
+    if alive := pending & ~lost:
+        on_branches = _judge_branches(paths, alive, end, attendance)
+        found += on_branches
+        alive &= ~sum({paths.bits[source] for cut in on_branches for source in cut.sources})
+    if alive & (end.cut | end.maybe_cut) and (flow.options.strict or flow.options.evidence):
+        found += cuts.partial_cuts(paths, alive, arrivals, machine.shown_by_run, strict=flow.options.strict)
+    flow.cuts += [_rename(cut, late_watches) for cut in found]
+
+
+def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
+    """Some ops outside the tape are better explained by what led to them."""
+    if cut.node in late_watches:
+        cut.site = late_watches[cut.node]
+    elif cut.rule == "outside-tape":
+        for node in cut.nodes:
+            if node.replaces and node.replaces[0] in cut.sources and node.after_gradient:
+                return Cut("replaced-variable", node.replaces[1], cut.request, [node.replaces[0]], node)
+    return cut
+
+
+def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Node, _Attendance]) -> list[Cut]:
+    """Take each undecided test both ways, with all the others left open."""
+    request = paths.request
+    conditions = {
+        n.condition.key: n.condition
+        for n in paths.nodes
+        if n.condition and n.condition.key not in paths.assumed
+    }
+    derives = any(label in paths.cut_labels() for label in _HOLDS_ON_ANY_BRANCH)
+    fixed_sources = not any(
+        isinstance(value, Choice) for value in contents([request.sources_value], objects=False)
+    )
+
+    def varies(condition: Condition) -> bool:
+        return 0 < condition.varies < paths.start and fixed_sources and request.style != "library"
+
+    found: list[Cut] = []
+    for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:
+        for outcome in (True, False):
+            assumed = paths.assumed | {condition.key: outcome}
+            arrivals = paths.follow(assumed)
+            branch = arrivals.get(request.target, NOTHING)
+            blamed = (
+                cuts.blame(paths, lost, assumed, arrivals)
+                if (lost := branch.lost & branch.cut & alive)
+                else ()
+            )
+            for cut in blamed:
+                if cut.rule in _HOLDS_ON_ANY_BRANCH or (
+                    varies(condition) and cut.rule != "non-differentiable-op"
+                ):
+                    found.append(cut)
+            if varies(condition):
+                for source in paths.sources_in(alive & end.live & ~branch.any):
+                    attendance[source].absent.append(request)
+    return found
+
+
+def _report_absent(flow: Flow, attendance: dict[Node, _Attendance], *, saw_every_run: bool) -> None:
+    for source, record in attendance.items():
+        if record.reached:
+            flow.idle += [(request, source) for request in record.absent if request.style != "library"]
+        elif record.absent and saw_every_run:
+            request = record.absent[0]
+            gradients = [r.gradients[source] for r in record.absent if source in r.gradients]
+            excused = request.asks_zeros or any(gradient.zero_filled for gradient in gradients)
+            if request.style != "library" and not excused and not source.escaped:
+                flow.cuts.append(Cut("unused-source", request.site, request, [source], source))
+
+
+def _trust_real_requests(flow: Flow) -> None:
+    """A class that the module itself trains is judged by that, not by how any user might call it."""
+    trained = {
+        s.site.syntax
+        for r in flow.requests
+        if r.style != "library"
+        for s in r.sources
+        if s.kind is Kind.VARIABLE
+    }
+    flow.cuts = [
+        cut
+        for cut in flow.cuts
+        if cut.request.style != "library"
+        or not trained.issuperset(source.site.syntax for source in cut.sources)
+    ]

@@ -1,0 +1,56 @@
+"""Binding values to names, attributes and items."""
+
+from __future__ import annotations
+
+import ast
+
+from gradfix.codemods.flow import attributes, containers, expressions
+from gradfix.codemods.flow.graph import Effect, Kind, Node
+from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.values import Instance, Value
+
+_SHORT_UPDATE = 6
+
+
+def assign(m: Machine, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        scope = m.frame.scope
+        if scope.outer_names:
+            scope = scope.outer_names.get(target.id, scope)
+        _name(value, target.id)
+        note_rebinding(m, scope.slots.get(target.id), value, target)
+        m.write(scope.slots, target.id, value)
+    elif isinstance(target, ast.Attribute):
+        _name(
+            value, f"{target.value.id}.{target.attr}" if isinstance(target.value, ast.Name) else target.attr
+        )
+        attributes.store(m, expressions.evaluate(m, target.value), target.attr, value, target)
+    elif isinstance(target, ast.Subscript):
+        container, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)
+        containers.store(m, container, index, value, target)
+    elif isinstance(target, (ast.Tuple, ast.List)):
+        starred = next((i for i, item in enumerate(target.elts) if isinstance(item, ast.Starred)), None)
+        values = containers.unpack(m, value, len(target.elts), starred, target)
+        for item, part in zip(target.elts, values, strict=True):
+            assign(m, item.value if isinstance(item, ast.Starred) else item, part)
+
+
+def _name(value: Value, name: str) -> None:
+    if isinstance(value, (Node, Instance)) and not value.name:
+        value.name = name
+
+
+def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -> None:
+    """Remember a tensor that is computed from a variable and then takes the variable's name."""
+    if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP) or m.tapes:
+        return
+    variable = old if old.kind is Kind.VARIABLE else old.replaces[0] if old.replaces else None
+    if variable is None or new.kind is Kind.VARIABLE:
+        return
+    nearby = {new}
+    for _ in range(_SHORT_UPDATE):
+        nearby = {parent for node in nearby if node.gradient is None for parent in node.inputs}
+        if old in nearby:
+            new.replaces = (variable, m.site(target))
+            m.rebound_variable = True
+            return

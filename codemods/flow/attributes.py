@@ -1,0 +1,140 @@
+"""Reading and setting attributes."""
+
+from __future__ import annotations
+
+import ast
+
+from gradfix.codemods.flow import (
+    assignment,
+    branches,
+    calls,
+    classes,
+    containers,
+    imports,
+    layers,
+    names,
+    tensors,
+)
+from gradfix.codemods.flow.graph import Node, Reach, Tape
+from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.values import (
+    Call,
+    Choice,
+    Class,
+    Const,
+    Function,
+    Instance,
+    Map,
+    Method,
+    Namespace,
+    Ref,
+    Seq,
+    Super,
+    Value,
+    alternatives,
+)
+
+
+def load(m: Machine, owner: Value, name: str, at: ast.AST) -> Value:
+    if isinstance(owner, Ref):
+        return _of_library(m, owner, name, at)
+    if isinstance(owner, Instance):
+        return _of_instance(m, owner, name, at)
+    if isinstance(owner, Node):
+        return tensors.attribute(m, owner, name, at)
+    if isinstance(owner, Choice):
+        return branches.each(m, owner, lambda option: load(m, option, name, at))
+    if isinstance(owner, Seq) and name in owner.fields:
+        return containers.load(m, owner, Const(owner.fields.index(name)), at)
+    if isinstance(owner, (Seq, Map, Tape)) or (isinstance(owner, Const) and owner.value is not None):
+        return Method(owner, name)
+    found = None
+    if isinstance(owner, Namespace):
+        found = imports.member(m, owner, name)
+    elif isinstance(owner, Class):
+        member = classes.member(m, owner, name)
+        found = member and classes.bind(member, owner, owner)
+    elif isinstance(owner, Super):
+        found = _of_base(m, owner, name, at)
+    elif isinstance(owner, Function) and name == "get_concrete_function":
+        return Method(owner, name)
+    return found or m.unknown(at, [owner], Reach.EVERYTHING if isinstance(owner, Const) else Reach.GLOBALS)
+
+
+def _of_library(m: Machine, owner: Ref, name: str, at: ast.AST) -> Value:
+    if name in layers.WEIGHT_LISTS and not names.is_modelled(owner.name):
+        return tensors.attribute(m, m.stranger(owner.name, at), name, at)
+    return Ref(names.member(owner.name, name))
+
+
+def _of_instance(m: Machine, instance: Instance, name: str, at: ast.AST) -> Value:
+    if name in instance.slots:
+        return m.narrow(instance.slots[name])
+    cls = instance.cls
+    if cls:
+        if name == "__class__":
+            return cls
+        if (found := classes.member(m, cls, name)) is not None:
+            return _read_member(m, found, instance, cls, at)
+    if (modelled := layers.attribute(m, instance, name, at)) is not None:
+        return modelled
+    # Code that the walk has not run may have made the attribute from anything that the object holds.
+    outside = m.unknown(at, [instance] if _may_derive(m, instance, name) else [])
+    outside.attribute = name
+    instance.slots[name] = outside
+    return outside
+
+
+def _may_derive(m: Machine, instance: Instance, name: str) -> bool:
+    cls = instance.cls
+    if cls is None or layers.is_builtin(instance) or instance.family == "tfp":
+        return True
+    if cls.has_unknown_base or instance.escaped or not instance.imagined:
+        return name not in layers.SETTINGS
+    return name in classes.attribute_writers(cls) or classes.member(m, cls, "__getattr__") is not None
+
+
+def _read_member(m: Machine, found: Value, receiver: Value, cls: Class, at: ast.AST) -> Value:
+    if isinstance(found, Function) and found.style == "property":
+        return calls.call(m, found, Call(at, [receiver]))
+    return classes.bind(found, receiver, cls)
+
+
+def _of_base(m: Machine, proxy: Super, name: str, at: ast.AST) -> Value | None:
+    receiver = proxy.receiver
+    cls = receiver.cls if isinstance(receiver, Instance) else receiver
+    if not isinstance(cls, Class):
+        return None
+    if (found := classes.member(m, cls, name, proxy.after)) is not None:
+        return _read_member(m, found, receiver, cls, at)
+    if isinstance(receiver, Instance):
+        return layers.attribute(m, receiver, name, at) or Method(receiver, name)
+    return None
+
+
+def store(m: Machine, owner: Value, name: str, value: Value, at: ast.AST) -> None:
+    options = alternatives(m.narrow(owner))
+    for option in options:
+        if isinstance(option, Instance):
+            _set(m, option, name, value, at, certain=len(options) == 1)
+        elif isinstance(option, Node):
+            m.write(option.slots, name, value)
+            containers.absorb(m, option, [value])
+            calls.escape([value])
+        elif isinstance(option, (Class, Namespace)):
+            m.write(option.slots if isinstance(option, Class) else option.scope.slots, name, value)
+        else:
+            calls.escape([value])
+
+
+def _set(m: Machine, instance: Instance, name: str, value: Value, at: ast.AST, *, certain: bool) -> None:
+    if setter := classes.bound(m, instance, f"{name}="):
+        calls.call(m, setter, Call(at, [value]))
+        return
+    old = instance.slots.get(name)
+    assignment.note_rebinding(m, old, value, at)
+    if isinstance(value, Node):
+        value.stored = (*value.stored[-3:], (instance, name, m.site(at)))
+    if old is not None and not certain:
+        value = branches.choose(m, (branches.undecided(), True), value, old)
+    m.write(instance.slots, name, value)

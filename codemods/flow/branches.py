@@ -1,0 +1,204 @@
+"""Tests that cannot be decided: run both sides, and merge what they did."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Callable, Hashable, Sequence
+
+from gradfix.codemods.flow.graph import Guard, Kind, Node
+from gradfix.codemods.flow.machine import Journal, Machine
+from gradfix.codemods.flow.values import (
+    FALSE,
+    REST,
+    TRUE,
+    Choice,
+    Condition,
+    Const,
+    Items,
+    Map,
+    Ref,
+    Seq,
+    Value,
+    alternatives,
+    is_none,
+)
+
+_MAX_CHOICE_SIZE = 24
+
+
+class Exit(enum.Enum):
+    """How a block ended, if not by running off its end."""
+
+    CONTINUE = 1
+    BREAK = 2
+    RETURN = 3
+    RAISE = 4
+
+
+def key_of(value: Value) -> Hashable:
+    """Equal for two values that are known to be the same."""
+    if isinstance(value, Const):
+        return type(value.value), repr(value.value)
+    if isinstance(value, Ref):
+        return value.name
+    if isinstance(value, Choice) and value.size <= 4:
+        return value.condition.key, key_of(value.yes), key_of(value.no)
+    return value.key or value if isinstance(value, Node) else value
+
+
+def varies(value: Value) -> int:
+    if isinstance(value, Choice):
+        return max(value.condition.varies, varies(value.yes), varies(value.no))
+    return value.varies if isinstance(value, Node) else 0
+
+
+def undecided(varying: int = 0) -> Condition:
+    return Condition(object(), varying)
+
+
+def test(m: Machine, value: Value) -> bool | Guard:
+    """The value's truth, or the condition on which it is true."""
+    value = m.narrow(value)
+    if isinstance(value, Const):
+        return bool(value.value)
+    if isinstance(value, Seq):
+        if value.items.exact:
+            return bool(value.items.values)
+    elif isinstance(value, Map):
+        if REST not in value.slots:
+            return bool(value.slots)
+    elif isinstance(value, Choice):
+        yes, no = test(m, value.yes), test(m, value.no)
+        if isinstance(yes, bool) and isinstance(no, bool):
+            return yes if yes == no else (value.condition, yes)
+    elif not isinstance(value, (Node, Ref)):
+        return True
+    # A container's key is its content, since it may have changed since the last test.
+    key = value.items if isinstance(value, Seq) else object() if isinstance(value, Map) else key_of(value)
+    known = m.assumed.get(key)
+    return (Condition(key, varies(value)), True) if known is None else known
+
+
+def boolean(outcome: bool | Guard, *, negate: bool = False) -> Value:
+    if isinstance(outcome, bool):
+        return TRUE if outcome != negate else FALSE
+    return Choice(outcome[0], TRUE, FALSE) if outcome[1] != negate else Choice(outcome[0], FALSE, TRUE)
+
+
+def choose(m: Machine, guard: Guard, taken: Value, otherwise: Value) -> Value:
+    if taken is otherwise or (isinstance(taken, (Const, Ref)) and key_of(taken) == key_of(otherwise)):
+        return taken
+    if isinstance(taken, Items) and isinstance(otherwise, Items):
+        return _merge_items(m, guard, taken, otherwise)
+    yes, no = (taken, otherwise) if guard[1] else (otherwise, taken)
+    size = getattr(yes, "size", 1) + getattr(no, "size", 1)
+    choice = Choice(guard[0], yes, no, size)
+    return choice if size <= _MAX_CHOICE_SIZE else _collapse(m, choice)
+
+
+def _merge_items(m: Machine, guard: Guard, taken: Items, otherwise: Items) -> Items:
+    if taken.exact and otherwise.exact and len(taken.values) == len(otherwise.values):
+        pairs = zip(taken.values, otherwise.values, strict=True)
+        return Items(tuple(choose(m, guard, *pair) for pair in pairs))
+    return Items(tuple(dict.fromkeys(taken.values + otherwise.values)), exact=False)
+
+
+def _collapse(m: Machine, choice: Choice) -> Value:
+    options = list({key_of(option): option for option in alternatives(choice)}.values())
+    if len(options) <= _MAX_CHOICE_SIZE // 4:
+        return any_of(m, options, choice_site(m))
+    return m.unknown(choice_site(m), [choice])
+
+
+def choice_site(m: Machine) -> ast.AST:
+    return m.frame.statement or m.frame.namespace.module.tree
+
+
+def any_of(m: Machine, options: Sequence[Value], at: ast.AST, varying: int = 0) -> Value:
+    """One of `options`, and there is no telling which."""
+    options = list(dict.fromkeys(options))
+    if not options or len(options) > _MAX_CHOICE_SIZE:
+        return m.unknown(at, options)
+    if len(options) > 1 and all(isinstance(option, Const) for option in options):
+        number = m.plain(at)
+        number.varies = varying
+        return number
+    result = options[-1]
+    for option in reversed(options[:-1]):
+        result = choose(m, (undecided(varying), True), option, result)
+    return result
+
+
+def _attempt(m: Machine, guard: Guard, side: Callable[[], Exit | None]) -> tuple[Exit | None, Journal]:
+    """Run one side, undo it, and return how it ended and what it wrote."""
+    outer, kept, tapes = m.journal, len(m.guards), m.tapes
+    journal: Journal = {}
+    m.journal = journal
+    m.assume(guard)
+    try:
+        ending = side()
+    finally:
+        m.journal = outer
+        m.forget_guards(kept)
+    for tape in set(tapes) ^ set(m.tapes):
+        tape.loose = True
+    written: Journal = {}
+    for place, (slots, key, old) in journal.items():
+        written[place] = (slots, key, slots[key])
+        if old is None:
+            del slots[key]
+        else:
+            slots[key] = old
+    return ending, written
+
+
+def fork(
+    m: Machine, guard: Guard, taken: Callable[[], Exit | None], otherwise: Callable[[], Exit | None]
+) -> Exit | None:
+    opposite = (guard[0], not guard[1])
+    (first_end, first), (second_end, second) = _attempt(m, guard, taken), _attempt(m, opposite, otherwise)
+    local = m.frame.scope.slots if m.frame.function else None
+    for place, (slots, key, _) in (first | second).items():
+        values = [
+            written[place][2] if place in written else slots.get(key)
+            for ending, written in ((first_end, first), (second_end, second))
+            if ending is not Exit.RAISE and not (ending is Exit.RETURN and slots is local)
+        ]
+        present = [value for value in values if value is not None]
+        if present:
+            m.write(slots, key, choose(m, guard, present[0], present[-1]))
+    if first_end and second_end:
+        return min(first_end, second_end, key=lambda ending: ending.value)
+    if first_end or second_end:
+        m.assume(opposite if first_end else guard)
+    return None
+
+
+def either(m: Machine, guard: Guard, taken: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    results: list[Value] = []
+    fork(m, guard, lambda: results.append(taken()), lambda: results.append(otherwise()))
+    return choose(m, guard, *results)
+
+
+def each(m: Machine, value: Value, action: Callable[[Value], Value]) -> Value:
+    """Apply `action` to whichever object `value` is. A side that is None would crash, so it is not taken."""
+    value = m.narrow(value)
+    if not isinstance(value, Choice):
+        return action(value)
+    yes, no = value.yes, value.no
+    if is_none(yes) or is_none(no):
+        return each(m, no if is_none(yes) else yes, action)
+    return either(m, (value.condition, True), lambda: each(m, yes, action), lambda: each(m, no, action))
+
+
+def kinds(value: Value) -> set[Kind]:
+    """The kinds that a value may have. Python numbers and containers count as arrays."""
+    return {
+        option.kind
+        if isinstance(option, Node)
+        else Kind.ARRAY
+        if isinstance(option, (Const, Seq))
+        else Kind.UNKNOWN
+        for option in alternatives(value)
+    }

@@ -1,0 +1,82 @@
+"""Which functions ask for a gradient, directly or through others, in a module and those it imports."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gradfix.codemods.findings import InputError
+from gradfix.codemods.flow import names, triggers
+from gradfix.codemods.flow.modules import Module, Modules, statements_in
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+Entry = tuple[Definition, ast.ClassDef | None]
+IMPORT_DEPTH = 2
+
+
+def _functions(module: Module) -> Iterator[Entry]:
+    for statement in statements_in(module.tree.body):
+        if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            yield statement, None
+        elif isinstance(statement, ast.ClassDef):
+            for inner in statement.body:
+                if isinstance(inner, (ast.FunctionDef, ast.AsyncFunctionDef)):
+                    yield inner, statement
+
+
+def _mentions(text: str, wanted: set[str]) -> set[str]:
+    present = {name for name in wanted if name in text}
+    return present and present.intersection(triggers.CALLED_NAME.findall(text))
+
+
+def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:
+    """Those that no other one calls come first, since they know the most about the arguments."""
+    if not elsewhere and not triggers.REQUEST.search(module.document.text):
+        return []
+    texts = {entry: module.lines_of(entry[0]).partition("(")[2] for entry in _functions(module)}
+    found = {
+        entry for entry, text in texts.items() if triggers.REQUEST.search(text) or _mentions(text, elsewhere)
+    }
+    fresh = found
+    while fresh:
+        called = callable_names(fresh)
+        fresh = {entry for entry, text in texts.items() if entry not in found and _mentions(text, called)}
+        found = found | fresh
+    own = callable_names(found)
+    needed = {name for entry in found for name in _mentions(texts[entry], own) - {entry[0].name}}
+    return sorted(found, key=lambda entry: (entry[0].name in needed, entry[0].lineno))
+
+
+def callable_names(entries: Iterable[Entry]) -> set[str]:
+    """A constructor, `call` or `__call__` is reached through the name of its class."""
+    indirect = ("__init__", "__call__", "call")
+    return {cls.name if cls and function.name in indirect else function.name for function, cls in entries}
+
+
+class Callers:
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
+        self._offered: dict[tuple[Path, int], set[str]] = {}
+
+    def called_from(self, path: Path, text: str, depth: int = IMPORT_DEPTH) -> set[str]:
+        """The requesting functions of other modules that this text names."""
+        offered: set[str] = set()
+        for level, dotted in triggers.imports_in(text):
+            if level or not names.library_root(dotted):
+                if (other := self._modules.locate(path, dotted, level)) and other != path:
+                    offered |= self._offered_by(other, depth - 1)
+        return _mentions(text, offered)
+
+    def _offered_by(self, path: Path, depth: int) -> set[str]:
+        if (path, depth) not in self._offered:
+            try:
+                text = self._modules.document(path).text
+                elsewhere = self.called_from(path, text, depth) if depth else set()
+                asks = elsewhere or triggers.REQUEST.search(text)
+                offered = callable_names(requesting(self._modules.load(path), elsewhere)) if asks else set()
+                # A package hands on what it imports.
+                self._offered[path, depth] = offered | (elsewhere if path.name == "__init__.py" else set())
+            except InputError:
+                self._offered[path, depth] = set()
+        return self._offered[path, depth]

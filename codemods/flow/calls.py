@@ -1,0 +1,237 @@
+"""Calls: into the project's functions, and past code that cannot be seen."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from gradfix.codemods.flow import (
+    branches,
+    classes,
+    containers,
+    expressions,
+    layers,
+    library,
+    statements,
+    tapes,
+    tensors,
+)
+from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node, Reach, Tape
+from gradfix.codemods.flow.machine import Machine, contents
+from gradfix.codemods.flow.values import (
+    NONE,
+    REST,
+    Call,
+    Choice,
+    Class,
+    Function,
+    FunctionSyntax,
+    Instance,
+    Items,
+    Map,
+    Method,
+    Partial,
+    Ref,
+    Scope,
+    Seq,
+    Slots,
+    Value,
+)
+
+_MAX_DEPTH = 16
+_STYLES = {
+    "property": "property",
+    "cached_property": "property",
+    "setter": "setter",
+    "staticmethod": "staticmethod",
+    "classmethod": "classmethod",
+    "custom_gradient": "custom_gradient",
+    "grad_pass_through": "pass_through",
+}
+
+
+def define(
+    m: Machine, syntax: ast.FunctionDef | ast.AsyncFunctionDef, owner: Class | None = None
+) -> Function:
+    """Other decorators are taken to leave the function's data flow as it is."""
+    home = owner or m.frame
+    function = Function(syntax, home.namespace, home.scope, owner)
+    for decorator in syntax.decorator_list:
+        style = _STYLES.get(getattr(decorator, "attr", None) or getattr(decorator, "id", ""))
+        if style and (not function.style or style == "custom_gradient"):
+            function.style = style
+    return function
+
+
+def call(m: Machine, callee: Value, arguments: Call) -> Value:
+    if isinstance(callee, Ref):
+        return library.call(m, callee.name, arguments)
+    if isinstance(callee, Function):
+        return _call_function(m, callee, arguments)
+    if isinstance(callee, Partial):
+        args, kwargs = [*callee.args, *arguments.args], callee.kwargs | arguments.kwargs
+        return call(m, callee.function, Call(arguments.at, args, kwargs, arguments.spread))
+    if isinstance(callee, Node):
+        return tensors.call(m, callee, arguments)
+    if isinstance(callee, Method):
+        return _call_method(m, callee.receiver, callee.name, arguments)
+    if isinstance(callee, Instance):
+        own = classes.bound(m, callee, "__call__")
+        return call(m, own, arguments) if own else layers.method(m, callee, "__call__", arguments)
+    if isinstance(callee, Class):
+        return classes.instantiate(m, callee, arguments)
+    if isinstance(callee, Choice):
+        return branches.each(m, callee, lambda option: call(m, option, arguments))
+    return unseen(m, arguments, Reach.EVERYTHING)
+
+
+def _call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
+    if isinstance(receiver, Seq):
+        return containers.list_method(m, receiver, name, arguments)
+    if isinstance(receiver, Map):
+        return containers.dict_method(m, receiver, name, arguments)
+    if isinstance(receiver, Tape):
+        return tapes.method(m, receiver, name, arguments)
+    if isinstance(receiver, Instance):
+        return layers.method(m, receiver, name, arguments)
+    return receiver if isinstance(receiver, Function) else m.plain(arguments.at)
+
+
+def _call_function(m: Machine, function: Function, arguments: Call) -> Value:
+    if function.namespace.module.may_yield(function.syntax):
+        with m.deferring():
+            return _invoke(m, function, arguments)
+    if function.style not in ("custom_gradient", "pass_through"):
+        return _invoke(m, function, arguments)
+    with m.setting(custom_gradient=True):
+        result = _invoke(m, function, arguments)
+    if function.style == "custom_gradient":
+        result = containers.unpack(m, result, 2, None, arguments.at)[0]
+    return m.node("custom_gradient", arguments.at, [result, *arguments.everything()], Kind.TENSORS)
+
+
+def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
+    syntax, caller = function.syntax, m.site(arguments.at)
+    recursions = sum(
+        1 for site in caller.stack() if site.frame.function and site.frame.function.syntax is syntax
+    )
+    too_far = m.steps_left <= 0 or m.frame.depth >= _MAX_DEPTH or recursions > 1
+    if too_far or _awaits_override(function, arguments):
+        return unseen(m, arguments, Reach.EVERYTHING, callbacks=False)
+    m.entered.add(syntax)
+    frame = Frame(function.namespace, Scope(function.scope), function, caller, depth=m.frame.depth + 1)
+    frame.receiver = arguments.args[0] if function.owner and arguments.args else None
+    if isinstance(frame.receiver, Instance):
+        frame.receiver.ran.add(function.name)
+    frame.first_guard = len(m.guards)
+    outer, loop_depth = m.frame, m.loop_depth
+    m.frame = frame
+    try:
+        _bind(m, syntax, arguments, frame.scope.slots)
+        if isinstance(syntax, ast.Lambda):
+            frame.statement = function.namespace.module.statement_around(syntax)
+            return expressions.evaluate(m, syntax.body)
+        ending = statements.run_block(m, syntax.body)
+    finally:
+        m.frame, m.loop_depth = outer, loop_depth
+        m.forget_guards(frame.first_guard)
+    if frame.yields:
+        return Seq(frame.yields, exact=False)
+    if not ending:
+        frame.returns.append(([], NONE))
+    if not frame.returns:
+        return unseen(m, arguments, Reach.EVERYTHING, callbacks=False)
+    result = frame.returns[-1][1]
+    for guards, value in reversed(frame.returns[:-1]):
+        for guard in reversed(guards or [(branches.undecided(), True)]):
+            value = branches.choose(m, guard, value, result)
+        result = value
+    return result
+
+
+def _awaits_override(function: Function, arguments: Call) -> bool:
+    """Whether this is an empty method that the real receiver, of some subclass, would replace."""
+    if function.name in classes.CONSTRUCTORS or not getattr(arguments.get(0), "imagined", False):
+        return False
+    body = function.syntax.body
+    return isinstance(body, list) and all(
+        isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant)
+        for statement in body
+    )
+
+
+def _bind(m: Machine, syntax: FunctionSyntax, arguments: Call, slots: Slots) -> None:
+    signature = syntax.args
+    positional = signature.posonlyargs + signature.args
+    kwargs, spread = dict(arguments.kwargs), arguments.spread
+    defaults = (
+        [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
+    )
+    for index, (parameter, default) in enumerate(
+        zip(positional + signature.kwonlyargs, defaults, strict=True)
+    ):
+        if index < min(len(arguments.args), len(positional)):
+            value = arguments.args[index]
+        elif parameter.arg in kwargs:
+            value = kwargs.pop(parameter.arg)
+        elif default and not spread:
+            value = expressions.evaluate(m, default)
+        else:
+            value = m.unknown(parameter, spread)
+            value.name = parameter.arg
+        slots[parameter.arg] = value
+    if signature.vararg:
+        slots[signature.vararg.arg] = Seq([*arguments.args[len(positional) :], *spread], exact=not spread)
+    if signature.kwarg:
+        rest: Slots = {REST: Items(tuple(spread), exact=False)} if spread else {}
+        slots[signature.kwarg.arg] = Map(kwargs | rest)
+
+
+def is_callable(value: Value | None) -> bool:
+    return isinstance(value, (Function, Partial, Method, Instance))
+
+
+def with_anything(m: Machine, at: ast.AST, values: Iterable[Value] = ()) -> Call:
+    """A call that fills every parameter with an unknown made from `values`."""
+    return Call(at, spread=[m.unknown(at, values)])
+
+
+def escape(values: Iterable[Value]) -> None:
+    """From now on, unseen code may hold these."""
+    for value in contents(values):
+        if isinstance(value, (Node, Instance)):
+            value.escaped = True
+        elif isinstance(value, Tape):
+            value.loose = True
+
+
+def unseen(
+    m: Machine,
+    arguments: Call,
+    reach: Reach,
+    callee: Value = NONE,
+    *,
+    op: str = "call",
+    callbacks: bool = True,
+) -> Node:
+    """The result of code that cannot be read. It may depend on every argument, and may call them."""
+    at, given = arguments.at, arguments.everything()
+    held = list(contents(given, objects=False))
+    functions = [value for value in held if isinstance(value, (Function, Partial))]
+    results = []
+    if functions and (not callbacks or m.steps_left <= 0):
+        reach = Reach.EVERYTHING
+    elif functions:
+        with m.deferring():
+            results = [call(m, function, with_anything(m, at, [callee, *given])) for function in functions]
+    if reach:
+        escape([callee, *given])
+    node = m.node(op, at, [callee, *given, *results], Kind.UNKNOWN, Effect.CALL)
+    node.reach = reach
+    node.anchors = tuple(
+        value for value in (*held, *getattr(callee, "anchors", ())) if isinstance(value, Instance)
+    )
+    for value in given if reach else ():
+        if isinstance(value, Seq) and not value.items.values:
+            m.append(value.slots, 0, node)
+    return node

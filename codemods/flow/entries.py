@@ -1,0 +1,186 @@
+"""Where a walk starts: the top level, functions that nothing calls, and layers with no training loop."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from collections.abc import Callable
+
+from gradfix.codemods.flow import (
+    callers,
+    calls,
+    classes,
+    imports,
+    statements,
+    tapes,
+    training,
+    triggers,
+    weights,
+)
+from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node
+from gradfix.codemods.flow.machine import STEP_BUDGET, Machine, contents
+from gradfix.codemods.flow.modules import statements_in
+from gradfix.codemods.flow.values import (
+    REST,
+    Call,
+    Class,
+    Function,
+    Instance,
+    Items,
+    Map,
+    Partial,
+    Seq,
+    Value,
+    alternatives,
+)
+
+
+def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
+    module = m.main.module
+    functions = callers.requesting(module, requesting_elsewhere)
+    names = requesting_elsewhere | callers.callable_names(functions)
+    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+    script = "".join(module.lines_of(s) for s in module.tree.body if not isinstance(s, definitions))
+    if triggers.REQUEST.search(script) or names.intersection(triggers.CALLED_NAME.findall(script)):
+        m.main.lazy = False
+        with m.setting(at_top_level=True):
+            _start(m, lambda: statements.run_block(m, module.tree.body), budget=4 * STEP_BUDGET)
+    for function, cls in functions:
+        if function not in m.entered:
+            _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
+    if not triggers.is_graph_mode(module.document.text):
+        for statement in statements_in(module.tree.body):
+            if isinstance(statement, ast.ClassDef) and statement.bases:
+                _start(m, lambda: _drive_class(m, statement))  # noqa: B023
+
+
+def _start(m: Machine, run: Callable[[], object], budget: int = STEP_BUDGET) -> None:
+    m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = Frame(m.main, m.main.scope), (), budget, 0, None
+    m.forget_guards(0)
+    # Code nested too deeply to follow is given up on, like any other that cannot be seen.
+    with contextlib.suppress(RecursionError):
+        run()
+        while m.closures:
+            closure = m.closures.pop(0)
+            if closure.syntax not in m.entered and triggers.REQUEST.search(
+                closure.namespace.module.lines_of(closure.syntax)
+            ):
+                m.steps_left = max(m.steps_left, STEP_BUDGET // 4)
+                calls.call(m, closure, calls.with_anything(m, closure.syntax))
+
+
+def _class_named(m: Machine, syntax: ast.ClassDef) -> Class:
+    found = imports.global_of(m, m.main, syntax.name)
+    known = [c for c in alternatives(found) if isinstance(c, Class) and c.syntax is syntax] if found else []
+    return classes.prepare(m, known[0] if known else Class(syntax, m.main, m.main.scope))
+
+
+def _imagine(m: Machine, cls: Class) -> Instance:
+    """An instance as any caller might have made and used it."""
+    instance = classes.instantiate(m, cls, calls.with_anything(m, cls.syntax), imagined=True)
+    writers = classes.attribute_writers(cls)
+    for name, value in list(instance.slots.items()):
+        if any(isinstance(held, (Node, Instance, Function)) for held in contents([value])):
+            continue
+        # A placeholder that another method replaces, or an empty container that one fills.
+        if writers.get(name, set()) - set(classes.CONSTRUCTORS):
+            del instance.slots[name]
+        elif isinstance(value, Seq) and not value.items.values:
+            value.slots[0] = Items(exact=False)
+        elif isinstance(value, Map) and not value.slots:
+            value.slots[REST] = Items((m.unknown(cls.syntax),), exact=False)
+    return instance
+
+
+def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef | None) -> None:
+    m.frame.statement = owner or syntax
+    callee: Value
+    if owner is None:
+        callee = calls.define(m, syntax)
+    else:
+        cls = _class_named(m, owner)
+        method = calls.define(m, syntax, cls)
+        if syntax.name == "__init__":
+            _imagine(m, cls)
+            return
+        callee = (
+            classes.bind(method, cls, cls)
+            if method.style.endswith("method")
+            else Partial(method, (_imagine(m, cls),))
+        )
+    m.rebound_variable = False
+    calls.call(m, callee, calls.with_anything(m, syntax))
+    if m.rebound_variable:  # The harm shows on the next call.
+        calls.call(m, callee, calls.with_anything(m, syntax))
+
+
+def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
+    """Ask for the gradient that any user of a layer or loss would want."""
+    text = m.main.module.lines_of(syntax)
+    if not triggers.may_lose_a_weight(text):
+        return
+    m.frame.statement = syntax
+    cls = _class_named(m, syntax)
+    forward = classes.member(m, cls, "__call__" if cls.family == "module" else "call")
+    if cls.family not in ("layer", "model", "module", "loss") or not isinstance(forward, Function):
+        return
+    instance = _imagine(m, cls)
+    if cls.family == "loss":
+        _drive_loss(m, instance, syntax)
+        return
+
+    def run() -> Value:
+        result = calls.call(m, instance, calls.with_anything(m, syntax))
+        added = [
+            loss
+            for loss in training.added_losses(m, instance, syntax)
+            if getattr(loss, "op", "") != "regularizer"
+        ]
+        kept = [
+            value
+            for value in instance.slots.values()
+            if isinstance(value, Node) and m.tapes[-1] in value.tapes
+        ]
+        return Seq(
+            [
+                result,
+                *(loss for loss in added if getattr(loss, "tapes", ())),
+                *(v for v in kept if v.effect is Effect.OP),
+            ]
+        )
+
+    tape, target = tapes.record(m, syntax, run)
+    tapes.request(m, tape, "library", syntax, target, Seq(_private_weights(m, instance, cls)))
+
+
+def _drive_loss(m: Machine, loss: Instance, at: ast.AST) -> None:
+    truth, predicted = (m.node("batch", at, (), Kind.TENSORS, Effect.PASS) for _ in range(2))
+    predicted.name = "y_pred"
+    tape, target = tapes.record(m, at, lambda: calls.call(m, loss, Call(at, [truth, predicted])))
+    tape.watched[predicted] = (0, m.site(at))
+    tapes.request(m, tape, "library", at, target, predicted)
+
+
+def _private_weights(m: Machine, instance: Instance, cls: Class) -> list[Value]:
+    """The trainable weights that have no other way to a loss than the forward pass."""
+    unseen_text = "".join(
+        method.namespace.module.lines_of(method.syntax)
+        for method in classes.methods(cls)
+        if method.syntax not in m.entered or method.name not in instance.ran
+    )
+    mentioned = set(re.findall(r"\.(\w+)", unseen_text))
+    elsewhere = weights.tracked(
+        Seq(v for name, v in instance.slots.items() if name in mentioned), trainable_only=False
+    )
+    rewritten = {name for name, writers in classes.attribute_writers(cls).items() if writers - instance.ran}
+    if any(isinstance(instance.slots.get(name), Node) and instance.slots[name].inputs for name in rewritten):  # type: ignore[attr-defined]
+        return []
+    return [
+        weight
+        for weight in weights.of_instance(m, instance, cls.syntax).items.values
+        if isinstance(weight, Node)
+        and weight.kind is Kind.VARIABLE
+        and not weight.written
+        and weight not in elsewhere
+    ]

@@ -1,0 +1,233 @@
+"""The record that a walk leaves: values as nodes, tapes, and gradient requests."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gradfix.codemods.flow.values import Condition, Function, Instance, Namespace, Scope, Slots, Value
+
+if TYPE_CHECKING:
+    from gradfix.codemods.flow.modules import Module
+
+Guard = tuple[Condition, bool]
+
+
+class Kind(enum.Enum):
+    TENSOR = enum.auto()
+    TENSORS = enum.auto()  # A tensor, or a tuple or dict of them.
+    VARIABLE = enum.auto()
+    ARRAY = enum.auto()  # A NumPy array or a Python number.
+    DATASET = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class Effect(enum.Enum):
+    PASS = enum.auto()  # No op need run: an alias, an item, an attribute.
+    OP = enum.auto()  # Carries a gradient only while a tape records.
+    CALL = enum.auto()  # Code that the analysis cannot see.
+    STOP = enum.auto()  # Detached on purpose.
+
+
+class Reach(enum.IntEnum):
+    """What unseen code may read besides its arguments."""
+
+    NOTHING = 0
+    ESCAPED = 1  # Whatever was handed to unseen code.
+    GLOBALS = 2
+    EVERYTHING = 3
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """One call of a function, or a module's top level."""
+
+    namespace: Namespace
+    scope: Scope
+    function: Function | None = None
+    caller: Site | None = None
+    receiver: Value | None = None
+    depth: int = 0
+    statement: ast.stmt | None = None
+    first_guard: int = 0
+    returns: list[tuple[list[Guard], Value]] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """A piece of syntax, as one frame ran it."""
+
+    frame: Frame
+    syntax: ast.AST
+    statement: ast.stmt | None
+
+    @property
+    def module(self) -> Module:
+        return self.frame.namespace.module
+
+    def stack(self) -> Iterator[Site]:
+        """This site, then each call that led to it."""
+        site: Site | None = self
+        while site is not None:
+            yield site
+            site = site.frame.caller
+
+    def within(self, frame: Frame) -> Site | None:
+        """The call in `frame` that led here."""
+        return next((site for site in self.stack() if site.frame is frame), None)
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """One stretch of recording. `site.statement` is the `with`, if there is one."""
+
+    site: Site
+    start: int
+    end: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Tape(Value):
+    site: Site
+    born: int
+    watches_variables: bool = True
+    loose: bool = False  # Unseen code holds it, so it may record and watch anything.
+    blocks: list[Block] = field(default_factory=list)
+    pauses: list[Block] = field(default_factory=list)
+    watched: dict[Node, tuple[int, Site]] = field(default_factory=dict)
+    model_calls: list[tuple[Value, Site]] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Deferral:
+    """The time during which a callback ran. Its real caller may run it under any other tape."""
+
+    start: int
+    end: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """Code that takes a gradient: an op that cannot take None, or an optimizer."""
+
+    site: Site
+    node: Node  # The gradient, as this code got it.
+    optimizer: Value | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Gradient:
+    """What the program does with one source's gradient. `uses` leaves out those behind a test for None."""
+
+    source: Node
+    uses: list[Use] = field(default_factory=list)
+    tested: bool = False
+    filtered: bool = False  # It was collected only where it is not None.
+    zero_filled: bool = False
+
+
+class Node(Value):
+    """A tensor, a variable, an array or an unknown object, with the nodes that it came from.
+
+    Class attributes are the defaults, which keeps a node cheap to make.
+    """
+
+    cut: str | None = None  # The rule that names this op, if no gradient crosses it.
+    reach = Reach.NOTHING
+    varies = 0
+    key: Hashable = None
+    name = ""
+    dtype: str | None = None
+    parent: Node | None = None  # The object of which this is an item or attribute.
+    attribute = ""
+    callee: Node | None = None
+    condition: Condition | None = None  # Picks the first input or the second.
+    deferral: Deferral | None = None
+    gradient: Gradient | None = None
+    after_gradient = False
+    escaped = False
+    is_global = False
+    holds_weights = False  # An unknown object whose weights were asked for.
+    is_keras_model = False
+    weights_of: Node | None = None
+    symbolic = False  # Part of a functional model's graph.
+    replayed_at: Site | None = None  # The model call that ran this copy of a symbolic node.
+    layer: Instance | None = None  # The layer that owns this weight, or made this symbolic output.
+    anchors: tuple[Value, ...] = ()  # Held, but carrying no gradient.
+    trainable: bool | None = True
+    keras_weight = False
+    written = False
+    writes: Node | None = None  # The variable that this node stores a value in.
+    replaces: tuple[Node, Site] | None = None  # The variable whose name this tensor took, and where.
+    stored: tuple[tuple[Instance, str, Site], ...] = ()  # Attributes that were set to this node.
+
+    def __init__(
+        self,
+        time: int,
+        op: str,
+        inputs: tuple[Node, ...],
+        kind: Kind,
+        effect: Effect,
+        site: Site,
+        tapes: tuple[Tape, ...],
+    ) -> None:
+        self.time = time
+        self.op = op
+        self.inputs = inputs
+        self.kind = kind
+        self.effect = effect
+        self.site = site
+        self.tapes = tapes
+        self.slots: Slots = {}
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name} #{self.time} line {getattr(self.site.syntax, 'lineno', 0)}>"
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A gradient that the program asks for.
+
+    `style` is the tape method's name, `minimize`, `fit`, or `library` where a layer or loss
+    has no training loop in sight.
+    """
+
+    style: str
+    site: Site
+    time: int
+    tape: Tape
+    target: Node
+    sources: list[Node]
+    sources_value: Value
+    guards: list[Guard]
+    asks_zeros: bool = False
+    gradients: dict[Node, Gradient] = field(default_factory=dict)
+
+
+def ancestry(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes and all that they came from, oldest first."""
+    seen = set(nodes)
+    pending = list(seen)
+    while pending:
+        for parent in pending.pop().inputs:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=lambda node: node.time)
+
+
+def aliases(node: Node) -> set[Node]:
+    """The node and those that it may be, or be part of, with no op in between."""
+    seen = {node}
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        if current.effect in (Effect.PASS, Effect.CALL) and current.cut is None:
+            fresh = [parent for parent in current.inputs if parent not in seen]
+            seen.update(fresh)
+            pending += fresh
+    return seen

@@ -1,0 +1,133 @@
+"""Loops and comprehensions: short ones run in full, and the rest twice with an unknown item."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable
+
+from gradfix.codemods.flow import assignment, branches, containers, expressions, statements
+from gradfix.codemods.flow.branches import Exit
+from gradfix.codemods.flow.machine import STEP_BUDGET, Machine
+from gradfix.codemods.flow.values import REST, Const, Items, Map, Scope, Seq, Value
+
+_SHORT_LOOP = 4
+_COSTLY_PASS = STEP_BUDGET // 40
+Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+
+
+def _repeat(
+    m: Machine, items: Items, at: ast.AST, body: Callable[[Value], Exit | None]
+) -> tuple[Exit | None, bool]:
+    """Run `body` on the items. Returns how it ended, and whether each real pass was walked."""
+    pending, exact = list(items.values), items.exact
+    if not exact and len(pending) == 1 and m.loop_depth < 3 and m.steps_left > 0:
+        pending.append(containers.another(m, pending[0], at))
+    requests, shortened = len(m.requests), False
+    m.loop_depth += 1
+    ending = None
+    while pending and ending in (None, Exit.CONTINUE):
+        kept, steps = len(m.guards), m.steps_left
+        ending = body(pending.pop(0))
+        m.forget_guards(kept)
+        costly = steps - m.steps_left > _COSTLY_PASS
+        trains = len(m.requests) > requests and len(items.values) > _SHORT_LOOP
+        if len(pending) > 2 and not shortened and (trains or costly):
+            shortened, exact = True, False
+            pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(2)]
+    m.loop_depth -= 1
+    return ending, exact
+
+
+def _loosen_grown_lists(m: Machine, run: Callable[[], tuple[Exit | None, bool]]) -> Exit | None:
+    """A list that grew in a loop which was cut short has an unknown length."""
+    outer = m.journal
+    journal = m.journal = {}
+    try:
+        ending, exact = run()
+    finally:
+        m.journal = outer
+    for place, entry in journal.items():
+        slots, key, old = entry
+        if outer is not None:
+            outer.setdefault(place, entry)
+        now = slots.get(key)
+        if not exact and isinstance(now, Items) and isinstance(old, Items) and now.exact:
+            slots[key] = Items(now.values, exact=len(now.values) == len(old.values))
+    return ending
+
+
+def _finish(m: Machine, ending: Exit | None, otherwise: list[ast.stmt]) -> Exit | None:
+    if ending is Exit.RETURN:
+        return ending
+    return None if ending is Exit.BREAK else statements.run_block(m, otherwise)
+
+
+def run_for(m: Machine, loop: ast.For) -> Exit | None:
+    items = containers.iterate(m, expressions.evaluate(m, loop.iter), loop.iter)
+
+    def body(item: Value) -> Exit | None:
+        assignment.assign(m, loop.target, item)
+        return statements.run_block(m, loop.body)
+
+    return _finish(m, _loosen_grown_lists(m, lambda: _repeat(m, items, loop.iter, body)), loop.orelse)
+
+
+def run_while(m: Machine, loop: ast.While) -> Exit | None:
+    def body(_: Value) -> Exit | None:
+        if branches.test(m, expressions.evaluate(m, loop.test)) is False:
+            return Exit.BREAK
+        return statements.run_block(m, loop.body)
+
+    passes = Items((Const(0),), exact=False)
+    return _finish(m, _loosen_grown_lists(m, lambda: _repeat(m, passes, loop.test, body)), loop.orelse)
+
+
+def comprehend(m: Machine, syntax: Comprehension) -> Value:
+    results: list[Value] = []
+    keys: list[Value] = []
+    exact = True
+
+    def nest(generators: list[ast.comprehension]) -> None:
+        nonlocal exact
+        if not generators:
+            if isinstance(syntax, ast.DictComp):
+                keys.append(expressions.evaluate(m, syntax.key))
+            element = syntax.value if isinstance(syntax, ast.DictComp) else syntax.elt
+            results.append(expressions.evaluate(m, element))
+            return
+        first = generators[0]
+
+        def body(item: Value) -> None:
+            nonlocal exact
+            assignment.assign(m, first.target, item)
+            for condition in first.ifs:
+                outcome = branches.test(m, expressions.evaluate(m, condition))
+                if outcome is False:
+                    return
+                if outcome is not True:
+                    exact = False
+                    filtered.append(item)
+                    m.assume(outcome)
+                    m.note_collected([item])
+            nest(generators[1:])
+
+        items = containers.iterate(m, expressions.evaluate(m, first.iter), first.iter)
+        walked_all = _repeat(m, items, first.iter, body)[1]
+        exact = exact and walked_all
+
+    filtered: list[Value] = []
+    frame = m.frame
+    outer = frame.scope
+    frame.scope = Scope(outer)
+    with m.deferring() if isinstance(syntax, ast.GeneratorExp) else contextlib.nullcontext():
+        nest(syntax.generators)
+    frame.scope = outer
+    if isinstance(syntax, ast.DictComp):
+        if exact and all(isinstance(key, Const) for key in keys):
+            return Map({containers.slot_key(key): value for key, value in zip(keys, results, strict=True)})
+        return Map({REST: Items(tuple(results), exact=False)})
+    # A filter that cannot be decided may drop any item, so none is known to be in the result.
+    return Seq(
+        [m.unknown(syntax, results)] if filtered and containers.holds_variables(results) else results, exact
+    )

@@ -1,0 +1,289 @@
+"""The state of a walk: the current frame, the recording tapes, and the branches taken."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gradfix.codemods.flow.graph import (
+    Deferral,
+    Effect,
+    Frame,
+    Guard,
+    Kind,
+    Node,
+    Reach,
+    Request,
+    Site,
+    Tape,
+    Use,
+)
+from gradfix.codemods.flow.modules import Module, Modules
+from gradfix.codemods.flow.values import (
+    Choice,
+    Function,
+    FunctionSyntax,
+    Instance,
+    Items,
+    Map,
+    Method,
+    Namespace,
+    Partial,
+    Scope,
+    Seq,
+    Slots,
+    Value,
+)
+from gradfix.codemods.options import Evidence
+
+Journal = dict[tuple[int, Any], tuple[Slots, Any, Value | None]]
+CONTENT = "<content>"  # What was last stored in a variable, or handed to an unknown object.
+STEP_BUDGET = 60_000
+
+
+class Machine:
+    """One module's walk. Nothing in it is shared with another module's, so their order cannot matter."""
+
+    def __init__(self, modules: Modules, main: Module, evidence: frozenset[Evidence]) -> None:
+        self.modules = modules
+        self.evidence = evidence
+        self.main = Namespace(main, Scope(None), is_main=True)
+        self.namespaces: dict[Path, Namespace] = {main.path: self.main}
+        self.frame = Frame(self.main, self.main.scope)
+        self.time = 1
+        self.steps_left = STEP_BUDGET
+        self.loop_depth = 0
+        self.at_top_level = False
+        self.tapes: tuple[Tape, ...] = ()
+        self.requests: list[Request] = []
+        self.guards: list[Guard] = []
+        self.assumed: dict[Hashable, bool] = {}
+        self.journal: Journal | None = None
+        self.deferral: Deferral | None = None
+        self.custom_gradient = False
+        self.symbolic = False
+        self.opaque_call: Site | None = None
+        self.entered: set[FunctionSyntax] = set()
+        self.strangers: dict[str, Node] = {}
+        self.losses_given: list[
+            tuple[Value, Value]
+        ] = []  # Each compiled loss, with the `y_pred` that it got.
+        self.closures: list[Function] = []
+        self.rebound_variable = False
+
+    def tick(self) -> int:
+        self.time += 1
+        return self.time
+
+    def site(self, at: ast.AST) -> Site:
+        return Site(self.frame, at, self.frame.statement)
+
+    @contextlib.contextmanager
+    def setting(self, **state: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Walk now what really runs later, perhaps under a tape: a callback or a generator."""
+        deferral = Deferral(self.tick())
+        with self.setting(deferral=self.deferral or deferral):
+            yield
+        deferral.end = self.tick()
+
+    def write(self, slots: Slots, key: Any, value: Value) -> None:
+        """Every change to the program's state goes through here, so that a branch can be undone."""
+        if self.journal is not None:
+            self.journal.setdefault((id(slots), key), (slots, key, slots.get(key)))
+        slots[key] = value
+
+    def append(self, slots: Slots, key: Any, *values: Value) -> None:
+        self.write(slots, key, Items((*listed(slots, key), *values), exact=False))
+
+    def assume(self, guard: Guard) -> None:
+        if guard[0].key not in self.assumed:
+            self.guards.append(guard)
+            self.assumed[guard[0].key] = guard[1]
+
+    def forget_guards(self, keep: int) -> None:
+        while len(self.guards) > keep:
+            del self.assumed[self.guards.pop()[0].key]
+
+    def narrow(self, value: Value) -> Value:
+        """The side of a choice that the branches taken so far imply."""
+        while type(value) is Choice and (side := self.assumed.get(value.condition.key)) is not None:
+            value = value.yes if side else value.no
+        return value
+
+    def shown_by_run(self, rule: str, site: Site) -> bool:
+        """Whether a verification run saw this rule's cut on a line of this syntax."""
+        if not self.evidence or not hasattr(site.syntax, "lineno"):
+            return False
+        document = site.module.document
+        first, last = (
+            document.locate(start, start)
+            for line in (site.syntax.lineno, getattr(site.syntax, "end_lineno", 1))
+            for start in [document.line_starts[line - 1]]
+        )
+        return any(
+            (seen.rule, seen.path, seen.cell) == (rule, first.path, first.cell)
+            and first.line <= seen.line <= last.line
+            for seen in self.evidence
+        )
+
+    def node(
+        self,
+        op: str,
+        at: ast.AST,
+        values: Iterable[Value] = (),
+        kind: Kind = Kind.TENSOR,
+        effect: Effect = Effect.OP,
+        cut: str | None = None,
+    ) -> Node:
+        inputs: list[Node] = []
+        for value in values:
+            self._gather(value, at, inputs, None)
+        self.time += 1
+        node = Node(self.time, op, tuple(inputs), kind, effect, self.site(at), self.tapes)
+        for parent in inputs:
+            if parent.varies > node.varies:
+                node.varies = parent.varies
+            if parent.symbolic:
+                node.symbolic = True
+            if parent.after_gradient:
+                node.after_gradient = True
+            if parent.gradient and effect is Effect.OP:
+                self.use(parent, node.site)
+        if self.symbolic and effect is not Effect.PASS:
+            node.symbolic = True
+        if self.deferral:
+            node.deferral = self.deferral
+        if self.custom_gradient:
+            node.effect = Effect.OP if effect is Effect.STOP else effect
+        elif cut == "numpy-in-tape" and self.opaque_call:
+            node.cut, node.site = "opaque-function", self.opaque_call
+        elif cut:
+            node.cut = cut
+        return node
+
+    def is_guarded(self, gradient: Node) -> bool:
+        return self.assumed.get(("None", gradient)) is False
+
+    def use(self, node: Node, site: Site, optimizer: Value | None = None) -> None:
+        if node.gradient and not node.gradient.filtered and not self.is_guarded(node):
+            node.gradient.uses.append(Use(site, node, optimizer))
+
+    def note_collected(self, values: Iterable[Value]) -> None:
+        for value in contents(values, objects=False) if self.assumed else ():
+            if isinstance(value, Node) and value.gradient and self.is_guarded(value):
+                value.gradient.filtered = True
+
+    def unknown(self, at: ast.AST, values: Iterable[Value] = (), reach: Reach = Reach.GLOBALS) -> Node:
+        """An object about which nothing is known, but that it may hold `values`."""
+        node = self.node("unknown", at, values, Kind.UNKNOWN, Effect.PASS)
+        node.reach = reach
+        return node
+
+    def stranger(self, name: str, at: ast.AST) -> Node:
+        """The one node for an object that is imported from outside the project."""
+        if name not in self.strangers:
+            self.strangers[name] = self.unknown(at, reach=Reach.ESCAPED)
+            self.strangers[name].name = name.rpartition(".")[2]
+        return self.strangers[name]
+
+    def context_flag(self, name: str, at: ast.AST) -> Node:
+        """`training` or `mask`, which Keras hands to every layer alike."""
+        return self.stranger(f"<context>.{name}", at)
+
+    def plain(self, at: ast.AST, values: Iterable[Value] = ()) -> Node:
+        """A number, string or shape that carries no gradient from `values`."""
+        node = self.node("plain", at, (), Kind.ARRAY, Effect.PASS)
+        node.varies = max((value.varies for value in values if isinstance(value, Node)), default=0)
+        return node
+
+    def as_node(self, value: Value, at: ast.AST) -> Node:
+        nodes = self.nodes_in(value, at)
+        return nodes[0] if len(nodes) == 1 else self.node("group", at, nodes, Kind.TENSORS, Effect.PASS)
+
+    def nodes_in(self, value: Value, at: ast.AST) -> list[Node]:
+        """The nodes that an op would read if it were given `value`."""
+        found: list[Node] = []
+        self._gather(value, at, found, None)
+        return found
+
+    def _gather(self, value: Value, at: ast.AST, found: list[Node], seen: set[Value] | None) -> None:
+        if type(value) is Node:
+            found.append(value)
+            if CONTENT in value.slots:
+                seen = set() if seen is None else seen
+                self._gather(value.slots[CONTENT], at, found, seen)
+            return
+        if not isinstance(value, (Seq, Items, Map, Instance, Choice, Partial, Method)):
+            return
+        seen = set() if seen is None else seen
+        if isinstance(value, Choice):
+            narrowed = self.narrow(value)
+            if isinstance(narrowed, Choice):
+                found += self._either(narrowed, at, seen)
+            else:
+                self._gather(narrowed, at, found, seen)
+        elif value not in seen:
+            seen.add(value)
+            for part in parts(value):
+                self._gather(part, at, found, seen)
+
+    def _either(self, choice: Choice, at: ast.AST, seen: set[Value]) -> list[Node]:
+        sides: tuple[list[Node], list[Node]] = ([], [])
+        self._gather(choice.yes, at, sides[0], set(seen))
+        self._gather(choice.no, at, sides[1], set(seen))
+        if sides[0] == sides[1]:
+            return sides[0]
+        site = self.site(at)
+        groups = [Node(self.tick(), "group", tuple(s), Kind.TENSORS, Effect.PASS, site, ()) for s in sides]
+        either = Node(self.tick(), "either", tuple(groups), Kind.TENSORS, Effect.PASS, site, ())
+        either.condition = choice.condition
+        for group, side in zip(groups, sides, strict=True):
+            group.symbolic = any(node.symbolic for node in side)
+        either.symbolic = groups[0].symbolic or groups[1].symbolic
+        either.after_gradient = any(node.after_gradient for side in sides for node in side)
+        return [either]
+
+
+def listed(slots: Slots, key: Any) -> tuple[Value, ...]:
+    found = slots.get(key)
+    return found.values if isinstance(found, Items) else ()
+
+
+def parts(value: Value) -> Iterable[Value]:
+    """What a container, object or choice holds directly."""
+    if isinstance(value, Items):
+        return value.values
+    if isinstance(value, Seq):
+        return value.items.values
+    if isinstance(value, (Map, Instance)):
+        return list(value.slots.values())
+    if isinstance(value, Choice):
+        return value.yes, value.no
+    if isinstance(value, Partial):
+        return value.function, *value.args, *value.kwargs.values()
+    return (value.receiver,) if isinstance(value, Method) else ()
+
+
+def contents(values: Iterable[Value], *, objects: bool = True) -> Iterator[Value]:
+    """The values and all that they hold, each once. Without `objects`, instances are not opened."""
+    seen: set[Value] = set()
+    pending = list(values)[::-1]
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            yield value
+            if objects or not isinstance(value, (Instance, Partial, Method)):
+                pending += list(parts(value))[::-1]

@@ -1,0 +1,225 @@
+"""The project's modules: finding them by import, and an index of what each one binds."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from gradfix.codemods.findings import InputError
+from gradfix.codemods.source.document import Document
+from gradfix.codemods.source.project import Project
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
+_CACHED_CHARACTERS = 2_500_000
+
+
+class Module:
+    """A parsed file. A folder with no `__init__.py` is a module with no text."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.path = document.path
+        self.tree = document.tree
+        self._yields: dict[ast.AST, bool] = {}
+        self._stored: dict[ast.AST, frozenset[str]] = {}
+
+    @property
+    def is_package(self) -> bool:
+        return self.path.name == "__init__.py"
+
+    @cached_property
+    def bindings(self) -> dict[str, list[ast.stmt]]:
+        """The top-level statements that bind or change each name. Star imports are under `*`."""
+        found: dict[str, list[ast.stmt]] = {}
+        for statement in self.tree.body:
+            for name in set(_bound_names(statement)):
+                found.setdefault(name, []).append(statement)
+        return found
+
+    @cached_property
+    def rebound_globals(self) -> frozenset[str]:
+        """Names that some function rebinds through `global`."""
+        if "global " not in self.document.text:
+            return frozenset()
+        declarations = (s for s in statements_in(self.tree.body, nested=True) if isinstance(s, ast.Global))
+        return frozenset(name for declaration in declarations for name in declaration.names)
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: parent for parent in ast.walk(self.tree) for child in ast.iter_child_nodes(parent)}
+
+    def statement_around(self, node: ast.expr) -> ast.stmt | None:
+        place = (node.lineno, node.col_offset)
+        found, body = None, self.tree.body
+        while inner := [
+            s
+            for s in statements_in(body)
+            if (s.lineno, s.col_offset) <= place < (s.end_lineno or 0, s.end_col_offset or 0)
+        ]:
+            found = inner[-1]
+            body = found.body if isinstance(found, _DEFINITIONS) else []
+        return found
+
+    def attributes_stored(self, function: ast.AST) -> frozenset[str]:
+        """The attributes that a function assigns to, on any object."""
+        if function not in self._stored:
+            body = function.body if isinstance(function, _DEFINITIONS) else []
+            targets = (t for s in statements_in(body, nested=True) for t in assignment_targets(s))
+            self._stored[function] = frozenset(t.attr for t in targets if isinstance(t, ast.Attribute))
+        return self._stored[function]
+
+    def may_yield(self, function: ast.AST) -> bool:
+        if function not in self._yields:
+            mentioned = "yield" in self.lines_of(function)
+            yields = (ast.Yield, ast.YieldFrom)
+            self._yields[function] = mentioned and any(isinstance(n, yields) for n in ast.walk(function))
+        return self._yields[function]
+
+    def lines_of(self, node: ast.AST) -> str:
+        """The whole lines that a statement or expression spans."""
+        starts, end = self.document.line_starts, getattr(node, "end_lineno", 0)
+        start = starts[getattr(node, "lineno", 1) - 1]
+        return self.document.text[start : starts[end] if end < len(starts) else None]
+
+
+def statements_in(body: list[ast.stmt], *, nested: bool = False) -> Iterator[ast.stmt]:
+    """Each statement of a block and of the blocks in it. `nested` also enters functions and classes."""
+    for statement in body:
+        yield statement
+        if not nested and isinstance(statement, _DEFINITIONS):
+            continue
+        if hasattr(statement, "body"):
+            for name in ("body", "orelse", "finalbody"):
+                yield from statements_in(getattr(statement, name, []), nested=nested)
+            for handler in getattr(statement, "handlers", ()):
+                yield from statements_in(handler.body, nested=nested)
+        elif isinstance(statement, ast.Match):
+            for case in statement.cases:
+                yield from statements_in(case.body, nested=nested)
+
+
+def assignment_targets(statement: ast.stmt) -> list[ast.expr]:
+    """What a statement assigns to, with tuples taken apart."""
+    if isinstance(statement, ast.Assign):
+        pending = list(statement.targets)
+    elif isinstance(statement, (ast.AugAssign, ast.AnnAssign, ast.For)):
+        pending = [statement.target]
+    elif isinstance(statement, ast.With):
+        pending = [item.optional_vars for item in statement.items if item.optional_vars]
+    else:
+        return []
+    targets = []
+    while pending:
+        target = pending.pop(0)
+        if isinstance(target, (ast.Tuple, ast.List)):
+            pending += target.elts
+        elif isinstance(target, ast.Starred):
+            pending.append(target.value)
+        else:
+            targets.append(target)
+    return targets
+
+
+def _bound_names(top: ast.stmt) -> Iterator[str]:
+    for statement in statements_in([top]):
+        if isinstance(statement, _DEFINITIONS):
+            yield statement.name
+        elif isinstance(statement, (ast.Import, ast.ImportFrom)):
+            yield from (alias.asname or alias.name.partition(".")[0] for alias in statement.names)
+        else:
+            changed = assignment_targets(statement)
+            if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+                method = statement.value.func
+                if isinstance(method, ast.Attribute) and isinstance(method.value, ast.Name):
+                    changed = [method]
+            for target in changed:
+                while isinstance(target, (ast.Attribute, ast.Subscript)):
+                    target = target.value
+                if isinstance(target, ast.Name):
+                    yield target.id
+
+
+class Modules:
+    """Loads each module when a path first leads into it."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._loaded: OrderedDict[Path, Module] = OrderedDict()
+        self._characters = 0
+        self._listings: dict[Path, frozenset[str]] = {}
+        self._roots: dict[Path, list[Path]] = {}
+
+    def document(self, path: Path) -> Document:
+        """Raises InputError."""
+        return self._loaded[path].document if path in self._loaded else self.project.document(path)
+
+    def load(self, path: Path) -> Module:
+        """Raises InputError."""
+        if path in self._loaded:
+            self._loaded.move_to_end(path)
+            return self._loaded[path]
+        module = self._loaded[path] = Module(self.project.document(path))
+        self._characters += len(module.document.text)
+        while self._characters > _CACHED_CHARACTERS and len(self._loaded) > 1:
+            self._characters -= len(self._loaded.popitem(last=False)[1].document.text)
+        return module
+
+    def locate(self, importer: Path, dotted: str, level: int = 0) -> Path | None:
+        """The file behind an import. A bare folder gets the path that its `__init__.py` would have."""
+        if level:
+            folders = list(importer.parents[level - 1 : level])
+        else:
+            folders = self._search_path(importer.parent)
+        bare = None
+        for folder in folders:
+            found = self._descend(folder, dotted.split(".") if dotted else [])
+            if found and found != importer and found.name in self._listing(found.parent):
+                return found
+            bare = bare or (found if found != importer or level else None)
+        return bare
+
+    def at(self, path: Path) -> Module | None:
+        """The module at a located path, unless it cannot be read."""
+        if path.name not in self._listing(path.parent):
+            return Module(Document(path, b""))
+        try:
+            return self.load(path)
+        except InputError:
+            return None
+
+    def _descend(self, folder: Path, parts: list[str]) -> Path | None:
+        for index, part in enumerate(parts):
+            listing = self._listing(folder)
+            is_package = part in listing and "__init__.py" in self._listing(folder / part)
+            if index == len(parts) - 1 and f"{part}.py" in listing and not is_package:
+                return folder / f"{part}.py"
+            if part not in listing:
+                return None
+            folder = folder / part
+        return folder / "__init__.py"
+
+    def _search_path(self, folder: Path) -> list[Path]:
+        if folder not in self._roots:
+            root = self.project.root
+            above = [parent for parent in folder.parents if parent.is_relative_to(root)]
+            packages = [f for f in (folder, *folder.parents) if "__init__.py" in self._listing(f)]
+            # Inside a package a sibling is imported by its full name, unless the file runs as a script.
+            outside = [f for f in (folder, *above) if f not in packages]
+            beside_top = [packages[-1].parent] if packages else []
+            self._roots[folder] = list(dict.fromkeys([*outside, *beside_top, root / "src", folder, *above]))
+        return self._roots[folder]
+
+    def _listing(self, folder: Path) -> frozenset[str]:
+        if folder not in self._listings:
+            try:
+                entries = os.listdir(folder)
+            except OSError:
+                entries = []
+            unsaved = [path.name for path in self.project.overlay if path.parent == folder]
+            self._listings[folder] = frozenset([*entries, *unsaved])
+        return self._listings[folder]

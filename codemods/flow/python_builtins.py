@@ -1,0 +1,311 @@
+"""Python's built-in functions, and the few in the standard library that move values about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradfix.codemods.flow import attributes, branches, calls, classes, containers, higher_order, names
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Reach
+from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.values import (
+    NONE,
+    REST,
+    Call,
+    Class,
+    Condition,
+    Const,
+    Instance,
+    Items,
+    Map,
+    Partial,
+    Ref,
+    Seq,
+    Super,
+    Value,
+    constant,
+)
+
+Handler = Callable[[Machine, Call], Value | None]
+_UNROLLED = 24
+
+
+def _listing(m: Machine, call: Call) -> Value:
+    source = call.get(0)
+    if isinstance(source, Node):
+        return (
+            source
+            if source.kind in (Kind.DATASET, Kind.UNKNOWN)
+            else m.unknown(call.at, [source], Reach.NOTHING)
+        )
+    items = containers.iterate(m, source, call.at) if source else Items()
+    listing = Seq(items.values, items.exact)
+    listing.origin = getattr(source, "origin", None)
+    return listing
+
+
+def _reordered(m: Machine, call: Call) -> Value:
+    return Seq(containers.iterate(m, call.get(0) or NONE, call.at).values, exact=False)
+
+
+def _reversed(m: Machine, call: Call) -> Value:
+    items = containers.iterate(m, call.get(0) or NONE, call.at)
+    return Seq(items.values[::-1], items.exact)
+
+
+def _range(m: Machine, call: Call) -> Value:
+    bounds = [constant(argument) for argument in call.args]
+    if (
+        0 < len(bounds) < 4
+        and all(isinstance(b, int) for b in bounds)
+        and 0 not in bounds[2:]
+        and not call.spread
+    ):
+        numbers = range(*bounds)[: _UNROLLED + 1]
+        if len(numbers) <= _UNROLLED:
+            return Seq(map(Const, numbers))
+    index = m.plain(call.at)
+    index.varies = index.time
+    return Seq([index], exact=False)
+
+
+def _zip(m: Machine, call: Call) -> Value:
+    if call.spread or not call.args:
+        return m.unknown(call.at, call.everything(), Reach.NOTHING)
+    columns = [containers.iterate(m, argument, call.at) for argument in call.args]
+    return Seq(map(Seq, higher_order.zip_items(m, columns, call)), all(column.exact for column in columns))
+
+
+def _enumerate(m: Machine, call: Call) -> Value:
+    items, start = (
+        containers.iterate(m, call.get(0) or NONE, call.at),
+        constant(call.get(1, "start") or Const(0)),
+    )
+    rows = []
+    for position, item in enumerate(items.values):
+        index = m.plain(call.at)
+        index.varies = index.time
+        rows.append(Seq([Const(start + position) if items.exact and isinstance(start, int) else index, item]))
+    return Seq(rows, items.exact)
+
+
+def _map(m: Machine, call: Call) -> Value | None:
+    if len(call.args) < 2:
+        return None
+    columns = [containers.iterate(m, argument, call.at) for argument in call.args[1:]]
+    with m.deferring():
+        results = [
+            calls.call(m, call.args[0], call.given(*row)) for row in higher_order.zip_items(m, columns, call)
+        ]
+    return Seq(results, all(column.exact for column in columns))
+
+
+def _chain(m: Machine, call: Call) -> Value:
+    pieces = [containers.iterate(m, argument, call.at) for argument in call.everything()]
+    return Seq(
+        (v for piece in pieces for v in piece.values), not call.spread and all(p.exact for p in pieces)
+    )
+
+
+def _next(m: Machine, call: Call) -> Value:
+    items = containers.iterate(m, call.get(0) or NONE, call.at)
+    return branches.any_of(m, [*items.values, *call.args[1:]], call.at)
+
+
+def _len(m: Machine, call: Call) -> Value:
+    sized = m.narrow(call.get(0) or NONE)
+    if isinstance(sized, Seq) and sized.items.exact:
+        return Const(len(sized.items.values))
+    length = m.plain(call.at)
+    length.key = (
+        "len",
+        sized.items if isinstance(sized, Seq) else length if isinstance(sized, Map) else sized,
+    )
+    return length
+
+
+def _dict(m: Machine, call: Call) -> Value:
+    mapping = Map()
+    containers.dict_method(m, mapping, "update", call)
+    return mapping
+
+
+def _default_dict(m: Machine, call: Call) -> Value:
+    factory = call.get(0)
+    return Map({REST: Items((calls.call(m, factory, call.given()),), exact=False)} if factory else {})
+
+
+def _sum(m: Machine, call: Call) -> Value:
+    if isinstance(call.get(1, "start"), Seq):
+        return _chain(m, call.given(*containers.iterate(m, call.args[0], call.at).values))
+    items = containers.iterate(m, call.get(0) or NONE, call.at).values
+    kinds = {kind for item in items for kind in branches.kinds(item)}
+    kind = Kind.UNKNOWN if Kind.UNKNOWN in kinds else Kind.ARRAY if kinds <= {Kind.ARRAY} else Kind.TENSOR
+    return m.node("sum", call.at, [*items, *call.args[1:]], kind)
+
+
+def _arithmetic(op: str) -> Handler:
+    def run(m: Machine, call: Call) -> Value:
+        first = call.get(0)
+        kind = (
+            first.kind
+            if isinstance(first, Node) and first.kind in (Kind.ARRAY, Kind.UNKNOWN)
+            else Kind.TENSOR
+        )
+        return m.node(op, call.at, call.everything(), kind if isinstance(first, Node) else Kind.UNKNOWN)
+
+    return run
+
+
+def _number(op: str, cut: str) -> Handler:
+    def run(m: Machine, call: Call) -> Value:
+        value = call.get(0) or Const(0)
+        if isinstance(number := constant(value), int) and abs(number) < 1 << 62:
+            return Const(float(number)) if op == "float" else value
+        if isinstance(number, float) and op == "float":
+            return value
+        return m.node(op, call.at, [value], Kind.ARRAY, cut=cut)
+
+    return run
+
+
+def _isinstance(m: Machine, call: Call) -> Value:
+    value, wanted = m.narrow(call.get(0) or NONE), containers.leaves(call.get(1) or NONE)
+    answers = {_is_a(m, value, candidate) for candidate in wanted}
+    if True in answers or answers == {False}:
+        return branches.boolean(True in answers)
+    key = ("isinstance", branches.key_of(value), *map(branches.key_of, wanted))
+    return branches.boolean((Condition(key), True))
+
+
+def _is_a(m: Machine, value: Value, wanted: Value) -> bool | None:
+    if isinstance(wanted, Class) and isinstance(value, Instance) and value.cls and not value.imagined:
+        return wanted in classes.prepare(m, value.cls).lineage
+    name = wanted.name if isinstance(wanted, Ref) else ""
+    if name == "tf.Variable" and isinstance(value, Node) and value.kind is Kind.VARIABLE:
+        return not value.keras_weight  # A Keras 3 weight is no `tf.Variable`.
+    concrete = isinstance(value, (Const, Seq, Map)) or getattr(value, "kind", None) in (
+        Kind.VARIABLE,
+        Kind.TENSOR,
+    )
+    if name == "tf.Variable" and concrete:
+        return False
+    if names.root(name) != "builtins" or not concrete:
+        return None
+    if isinstance(value, Const):
+        return names.last(name) in [cls.__name__ for cls in type(value.value).__mro__]
+    if isinstance(value, Seq):
+        return None if names.last(name) in ("list", "tuple", "set") else False
+    return isinstance(value, Map) and name == "builtins.dict"
+
+
+def _hasattr(m: Machine, call: Call) -> Value:
+    owner, name = m.narrow(call.get(0) or NONE), constant(call.get(1))
+    if (
+        isinstance(owner, Instance)
+        and name in owner.slots
+        and getattr(owner.slots[name], "op", "") != "unknown"
+    ):
+        return branches.boolean(True)
+    if name == "assign" and (
+        isinstance(owner, (Const, Seq)) or getattr(owner, "kind", None) in (Kind.VARIABLE, Kind.TENSOR)
+    ):
+        return branches.boolean(getattr(owner, "kind", None) is Kind.VARIABLE)
+    return branches.boolean((Condition(("hasattr", branches.key_of(owner), name)), True))
+
+
+def _getattr(m: Machine, call: Call) -> Value | None:
+    if len(call.args) < 2:
+        return None
+    name = constant(call.args[1])
+    if not isinstance(name, str):
+        return m.unknown(call.at, [call.args[0], *call.args[2:]])
+    found = attributes.load(m, call.args[0], name, call.at)
+    uncertain = len(call.args) > 2 and getattr(found, "kind", None) is Kind.UNKNOWN
+    return branches.any_of(m, [found, call.args[2]], call.at) if uncertain else found
+
+
+def _setattr(m: Machine, call: Call) -> Value | None:
+    if len(call.args) != 3:
+        return None
+    owner, name, value = call.args
+    if isinstance(text := constant(name), str):
+        attributes.store(m, owner, text, value, call.at)
+    else:
+        containers.absorb(m, owner, [value])
+        calls.escape([owner])
+    return NONE
+
+
+def _super(m: Machine, call: Call) -> Value | None:
+    function = m.frame.function
+    after = call.get(0) or (function.owner if function else None)
+    receiver = call.get(1) or m.frame.receiver
+    return Super(after, receiver) if isinstance(after, Class) and receiver else None
+
+
+def _locals(m: Machine, call: Call) -> Value:
+    return Map({name: value for name, value in m.frame.scope.slots.items() if value is not m.frame.receiver})
+
+
+def _reflection(m: Machine, call: Call) -> Value:
+    """`eval` and its kin can reach anything."""
+    return calls.unseen(m, call, Reach.EVERYTHING, Seq(m.frame.scope.slots.values()))
+
+
+def _partial(m: Machine, call: Call) -> Value | None:
+    return Partial(call.args[0], tuple(call.args[1:]), call.kwargs) if call.args and not call.spread else None
+
+
+def _random_choice(m: Machine, call: Call) -> Value:
+    items = containers.iterate(m, call.get(0) or NONE, call.at)
+    return branches.any_of(m, items.values, call.at, int(items.exact))
+
+
+def _no_gradient(m: Machine, call: Call) -> Value:
+    return m.plain(call.at, call.everything())
+
+
+def _extreme(m: Machine, call: Call) -> Value:
+    """`min` and `max` hand back one of their arguments."""
+    return m.node("extreme", call.at, call.args + call.spread, Kind.UNKNOWN, Effect.PASS)
+
+
+_BUILTINS: dict[str, Handler] = {
+    **dict.fromkeys(("list", "tuple", "iter"), _listing),
+    **dict.fromkeys(("sorted", "set", "frozenset"), _reordered),
+    **dict.fromkeys(("print", "str", "repr", "format", "id", "hash", "callable", "any", "all"), _no_gradient),
+    **dict.fromkeys(("eval", "exec", "globals", "vars"), _reflection),
+    **dict.fromkeys(("min", "max"), _extreme),
+    "bool": lambda m, call: branches.boolean(branches.test(m, call.get(0) or NONE)),
+    "reversed": _reversed,
+    "range": _range,
+    "zip": _zip,
+    "enumerate": _enumerate,
+    "map": _map,
+    "next": _next,
+    "len": _len,
+    "dict": _dict,
+    "sum": _sum,
+    "abs": _arithmetic("abs"),
+    "pow": _arithmetic("pow"),
+    "float": _number("float", "numpy-in-tape"),
+    "int": _number("int", "non-differentiable-op"),
+    "round": _number("round", "non-differentiable-op"),
+    "isinstance": _isinstance,
+    "hasattr": _hasattr,
+    "getattr": _getattr,
+    "setattr": _setattr,
+    "super": _super,
+    "locals": _locals,
+}
+HANDLERS: dict[str, Handler] = {
+    **{f"builtins.{name}": handler for name, handler in _BUILTINS.items()},
+    "functools.partial": _partial,
+    "itertools.chain": _chain,
+    "collections.OrderedDict": _dict,
+    "collections.defaultdict": _default_dict,
+    "collections.deque": _listing,
+    "random.choice": _random_choice,
+    **dict.fromkeys(("tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm"), lambda m, call: call.get(0)),
+    "tqdm.trange": _range,
+}

@@ -1,0 +1,220 @@
+"""What an expression can stand for while the analysis walks a program."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradfix.codemods.flow.graph import Site
+    from gradfix.codemods.flow.modules import Module
+
+Slots = dict[Any, "Value"]
+FunctionSyntax = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class Value:
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Const(Value):
+    value: Any
+
+
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+
+
+@dataclass(slots=True, eq=False)
+class Ref(Value):
+    """Something outside the project, by its canonical dotted name."""
+
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Import(Value):
+    """An imported name that nothing has needed yet."""
+
+    importer: Module
+    module: str
+    level: int = 0
+    name: str | None = None
+    resolved: Value | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Items(Value):
+    """A sequence's content. Unless `exact`, it may hold any of these, any number of times."""
+
+    values: tuple[Value, ...] = ()
+    exact: bool = True
+
+
+class Seq(Value):
+    """A list, tuple, set or iterator. `fields` names a named tuple's items."""
+
+    __slots__ = ("fields", "origin", "slots")
+
+    def __init__(self, values: Any = (), exact: bool = True) -> None:
+        self.slots: Slots = {0: Items(tuple(values), exact)}
+        self.fields: tuple[str, ...] = ()
+        self.origin: Site | None = None  # Where `.variables` or `.weights` made it.
+
+    @property
+    def items(self) -> Items:
+        return self.slots[0]  # type: ignore[return-value]
+
+
+REST = object()
+
+
+@dataclass(slots=True, eq=False)
+class Map(Value):
+    """A dict. What was stored under unknown keys is kept under `REST`."""
+
+    slots: Slots = field(default_factory=dict)
+
+
+@dataclass(slots=True, frozen=True)
+class Condition:
+    """A test that the analysis cannot decide. Equal keys have equal outcomes.
+
+    `varies` is 0 if the outcome may be fixed for the whole run, else the time at which the
+    loop index, batch or random draw behind it appeared.
+    """
+
+    key: Hashable
+    varies: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Choice(Value):
+    condition: Condition
+    yes: Value
+    no: Value
+    size: int = 2
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    parent: Scope | None
+    slots: Slots = field(default_factory=dict)
+    outer_names: dict[str, Scope] | None = None  # `global` and `nonlocal`
+
+
+@dataclass(slots=True, eq=False)
+class Namespace(Value):
+    """A project module or package. A lazy one runs only the statements that bind the names asked for."""
+
+    module: Module
+    scope: Scope
+    lazy: bool = True
+    is_main: bool = False
+    asked: set[str] = field(default_factory=set)
+    ran: set[ast.stmt] = field(default_factory=set)
+
+
+@dataclass(slots=True, eq=False)
+class Function(Value):
+    syntax: FunctionSyntax
+    namespace: Namespace
+    scope: Scope
+    owner: Class | None = None
+    style: str = ""  # property, staticmethod, classmethod or custom_gradient
+
+    @property
+    def name(self) -> str:
+        return getattr(self.syntax, "name", "<lambda>")
+
+
+@dataclass(slots=True, eq=False)
+class Partial(Value):
+    """A bound method, or `functools.partial`."""
+
+    function: Value
+    args: tuple[Value, ...] = ()
+    kwargs: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Method(Value):
+    """A method whose behaviour the analysis models itself."""
+
+    receiver: Value
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Class(Value):
+    """A project class. Its bases and body are read on first use, which fills in the rest."""
+
+    syntax: ast.ClassDef
+    namespace: Namespace
+    scope: Scope
+    lineage: list[Class] = field(default_factory=list)  # Itself, then its project ancestors.
+    slots: Slots = field(default_factory=dict)
+    family: str = ""  # layer, model, module, loss, optimizer, metric, tfp or record
+    has_unknown_base: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Instance(Value):
+    """An object of a project class, or of the Keras class that `library_class` names."""
+
+    cls: Class | None
+    family: str
+    site: Site
+    born: int
+    library_class: str = ""
+    slots: Slots = field(default_factory=dict)
+    name: str = ""
+    imagined: bool = False  # Made by the analysis to reach a method that nothing calls.
+    escaped: bool = False
+    ran: set[str] = field(default_factory=set)  # The methods called on it so far.
+    arguments: dict[str | int, Value] = field(default_factory=dict)  # Given to the library's constructor.
+
+
+@dataclass(slots=True, eq=False)
+class Super(Value):
+    after: Class
+    receiver: Value
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """Evaluated arguments. `spread` holds what `*` or `**` supplied in unknown positions."""
+
+    at: ast.AST
+    args: list[Value] = field(default_factory=list)
+    kwargs: dict[str, Value] = field(default_factory=dict)
+    spread: list[Value] = field(default_factory=list)
+
+    def get(self, position: int, *names: str) -> Value | None:
+        if 0 <= position < len(self.args):
+            return self.args[position]
+        return next((self.kwargs[name] for name in names if name in self.kwargs), None)
+
+    def everything(self) -> list[Value]:
+        return [*self.args, *self.kwargs.values(), *self.spread]
+
+    def given(self, *args: Value) -> Call:
+        """A call from the same place with other arguments."""
+        return Call(self.at, list(args))
+
+
+def alternatives(value: Value) -> list[Value]:
+    """Every value that `value` may be."""
+    if not isinstance(value, Choice):
+        return [value]
+    return list(dict.fromkeys([*alternatives(value.yes), *alternatives(value.no)]))
+
+
+def constant(value: Value | None, default: Any = None) -> Any:
+    return value.value if isinstance(value, Const) else default
+
+
+def is_none(value: Value | None) -> bool:
+    return value is None or (isinstance(value, Const) and value.value is None)

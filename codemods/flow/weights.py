@@ -1,0 +1,89 @@
+"""Which variables a layer, model or module would list as its weights."""
+
+from __future__ import annotations
+
+import ast
+
+from gradfix.codemods.flow.graph import Effect, Kind, Node, aliases
+from gradfix.codemods.flow.machine import CONTENT, Machine, parts
+from gradfix.codemods.flow.values import TRUE, Const, Instance, Method, Partial, Seq, Value
+
+TRACKING = ("layer", "model", "module", "tfp")
+
+
+def tracked(root: Value, *, trainable_only: bool) -> list[Value]:
+    """The layers, variables and unknown objects that `root` holds, itself included."""
+    found: dict[Value, None] = {}
+    seen: set[Value] = set()
+    pending = [root]
+    while pending:
+        value = pending.pop()
+        if value in seen or isinstance(value, (Partial, Method)):
+            continue
+        seen.add(value)
+        if isinstance(value, Instance):
+            switch = value.slots.get("trainable", TRUE)
+            if value.family not in TRACKING or (
+                trainable_only and not (isinstance(switch, Const) and switch.value)
+            ):
+                continue
+            found[value] = None
+            if value.family == "tfp":
+                pending += value.arguments.values()
+        elif isinstance(value, Node):
+            found[value] = None
+            if value.op.startswith("tfp.") and value.kind is Kind.UNKNOWN:
+                pending += [
+                    *value.anchors,
+                    *(n for n in value.inputs if n.kind in (Kind.VARIABLE, Kind.UNKNOWN)),
+                ]
+        pending += list(parts(value))[::-1]
+    return list(found)
+
+
+def of_instance(m: Machine, instance: Instance, at: ast.AST, *, trainable_only: bool = True) -> Seq:
+    held = tracked(instance, trainable_only=trainable_only)
+    known: list[Value] = [
+        value
+        for value in held
+        if isinstance(value, Node) and value.kind is Kind.VARIABLE and (value.trainable or not trainable_only)
+    ]
+    uncertain = [
+        value for value in tracked(instance, trainable_only=False) if _may_train(value) and value not in known
+    ]
+    if not uncertain and known:
+        return Seq(known, exact=all(_is_complete(value) for value in held))
+    # Stands for the weights that are hidden in unknown objects, or may be frozen.
+    rest = m.unknown(at, uncertain)
+    rest.weights_of, rest.name = rest, f"{instance.name or 'the model'}'s weights"
+    return Seq([*known, rest], exact=False)
+
+
+def _may_train(value: Value) -> bool:
+    if isinstance(value, Instance):
+        return value.escaped or CONTENT in value.slots
+    if isinstance(value, Node) and value.kind is Kind.VARIABLE:
+        return value.trainable is not False
+    return isinstance(value, Node) and value.kind is Kind.UNKNOWN and value.effect is not Effect.OP
+
+
+def _is_complete(value: Value) -> bool:
+    """Whether the list has just the items of the real one. A built-in layer's are only sketched."""
+    return not isinstance(value, Instance) or value.cls is not None
+
+
+def of_unknown(m: Machine, owner: Node, at: ast.AST) -> Value:
+    owner.holds_weights = True
+    unknown = m.unknown(at, [owner], owner.reach)
+    unknown.weights_of = owner
+    unknown.name = f"{owner.name or owner.attribute or 'the model'}'s weights"
+    roots = (
+        [node for node in aliases(owner) if node.op.startswith("tfp.")] if owner.op.startswith("tfp.") else []
+    )
+    known = {
+        value: None
+        for root in sorted(roots, key=lambda node: node.time)
+        for value in tracked(root, trainable_only=True)
+        if isinstance(value, Node) and value.kind is Kind.VARIABLE and value.trainable
+    }
+    return Seq([*known, unknown], exact=False) if known else unknown

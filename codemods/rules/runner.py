@@ -1,0 +1,64 @@
+"""Walk one file, and hand what the walk shows to the rules."""
+
+import importlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from gradfix.codemods.findings import Finding, InputError, Problem, Report
+from gradfix.codemods.flow import triggers
+from gradfix.codemods.flow.analysis import Flow, analyse
+from gradfix.codemods.flow.callers import Callers
+from gradfix.codemods.flow.modules import Modules
+from gradfix.codemods.options import Options
+from gradfix.codemods.source.project import Project
+from gradfix.codemods.source.suppression import is_suppressed
+
+
+class Runner:
+    def __init__(self, project: Project, options: Options) -> None:
+        self._options = options
+        self._modules = Modules(project)
+        self._callers = Callers(self._modules)
+
+    def report_from(self, path: Path) -> Report:
+        """The findings, in any file, of the walk that starts in this one."""
+        try:
+            text = self._modules.document(path).text
+            elsewhere = self._callers.called_from(path, text)
+            worthwhile = elsewhere or triggers.REQUEST.search(text) or triggers.may_lose_a_weight(text)
+            if self._options.use_filter and not worthwhile:
+                return Report()
+            module = self._modules.load(path)
+            flow = analyse(self._modules, module, self._options, elsewhere)
+        except InputError as error:
+            return Report(errors=(error.problem,))
+        except Exception as error:
+            return Report(errors=(_crash(path, "the analysis", error),))
+        findings: list[Finding] = []
+        errors = list(module.document.problems)
+        for rule in self._rules_concerned(flow):
+            try:
+                findings += self._unsuppressed(rule, flow)
+            except Exception as error:
+                errors.append(_crash(path, f"the rule {rule}", error))
+        return Report(tuple(findings), tuple(errors))
+
+    def _rules_concerned(self, flow: Flow) -> list[str]:
+        rules = {cut.rule for cut in flow.cuts}
+        if flow.idle or (flow.requests and (self._options.evidence or self._options.select)):
+            rules.add("none-gradient")
+        return sorted(filter(self._options.wants, rules))
+
+    def _unsuppressed(self, rule: str, flow: Flow) -> Iterator[Finding]:
+        # Imported only now, so that a clean run loads no rewriting code.
+        implementation = importlib.import_module(f"{__package__}.{rule.replace('-', '_')}")
+        for finding in implementation.findings(flow):
+            document = self._modules.document(finding.location.path)
+            if not is_suppressed(document, rule, document.offset_of(finding.location)):
+                yield finding
+
+
+def _crash(path: Path, culprit: str, error: Exception) -> Problem:
+    return Problem(
+        path, f"{culprit} failed on this file, which is a bug in gradfix: {type(error).__name__}: {error}"
+    )

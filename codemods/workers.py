@@ -1,0 +1,46 @@
+"""Spread a job over forked processes, with results in the order of the inputs."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_job: list[Callable[[Any], Any]] = []  # Inherited through the fork, so it need not be pickled.
+
+
+def _run(item: Any) -> Any:
+    return _job[-1](item)
+
+
+def _prepare() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()
+
+
+def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chunk: int) -> Iterator[Result]:
+    """Runs in this process where the work is small, or where forking would be unsafe."""
+    jobs = min(jobs, len(items) // (2 * chunk))
+    if jobs < 2 or not hasattr(os, "fork") or "tensorflow" in sys.modules or _has_busy_threads():
+        yield from map(job, items)
+        return
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    _job.append(job)
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_prepare)
+    try:
+        yield from pool.map(_run, items, chunksize=chunk)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        _job.pop()
+
+
+def _has_busy_threads() -> bool:
+    """A daemon thread, such as a progress bar's, holds no lock that a worker needs."""
+    return sum(not thread.daemon for thread in threading.enumerate()) > 1
