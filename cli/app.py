@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -13,13 +14,6 @@ from gradfix.cli.explain import explain
 from gradfix.cli.fix import diff, fix
 from gradfix.cli.verify import verify
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -27,7 +21,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _gradfix(
     version: Annotated[
         bool,
@@ -44,12 +37,20 @@ def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> 
     serve()
 
 
-app.command()(check)
-app.command()(diff)
-app.command()(fix)
-app.command(context_settings={"allow_interspersed_args": False})(verify)
-app.command()(explain)
-app.command()(lsp)
+def application(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Typer builds every command that it is given, so it gets only the one that these arguments name."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_gradfix)
+    commands: list[Callable[..., None]] = [check, diff, fix, verify, explain, lsp]
+    for command in [command for command in commands if command.__name__ in arguments[:1]] or commands:
+        # Whatever follows the program's name is the program's own.
+        app.command(context_settings={"allow_interspersed_args": command is not verify})(command)
+    return app
 
 
 def _with_verify_value(arguments: list[str]) -> list[str]:
@@ -65,7 +66,8 @@ def _with_verify_value(arguments: list[str]) -> list[str]:
 
 def run() -> None:
     try:
-        app(_with_verify_value(sys.argv[1:]), prog_name="gradfix")
+        arguments = _with_verify_value(sys.argv[1:])
+        application(arguments)(arguments, prog_name="gradfix")
     except Exception as error:
         if os.environ.get("GRADFIX_DEBUG"):
             raise

@@ -1,6 +1,7 @@
 """Findings and patches, as a person reads them."""
 
 import functools
+import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,12 +51,13 @@ def _headline(stream: Stream, finding: Finding) -> str:
 def _in_full(stream: Stream, finding: Finding, lines: _Lines) -> Iterator[str]:
     places = [finding.location, *(related.location for related in finding.related)]
     margin = len(str(max(location.end_line for location in places)))
+    arrow = " " * margin + stream.style("--> ", "blue")
     yield _headline(stream, finding)
-    yield " " * margin + stream.style("--> ", "blue") + where(finding.location)
-    yield from _excerpt(stream, finding.location, lines, margin, _MAX_LINES, "^", "")
+    yield arrow + where(finding.location)
+    yield from _excerpt(stream, finding.location, lines, margin)
     for related in finding.related:
-        yield " " * margin + stream.style("--> ", "blue") + where(related.location)
-        yield from _excerpt(stream, related.location, lines, margin, 1, "-", escape(related.message))
+        yield f"{arrow}{where(related.location)}: {escape(related.message)}"
+        yield from itertools.islice(_excerpt(stream, related.location, lines, margin), 1)
     for index, line in enumerate(finding.advice.split("\n") if finding.advice else ()):
         yield (" " * len("help: ") if index else stream.style("help", "bold", "cyan") + ": ") + escape(line)
     if finding.fix:
@@ -64,26 +66,24 @@ def _in_full(stream: Stream, finding: Finding, lines: _Lines) -> Iterator[str]:
     yield ""
 
 
-def _excerpt(
-    stream: Stream, location: Location, lines: _Lines, margin: int, most: int, mark: str, label: str
-) -> Iterator[str]:
+def _excerpt(stream: Stream, location: Location, lines: _Lines, margin: int) -> Iterator[str]:
     def gutter(number: int | str = "") -> str:
         return stream.style(f"{number:>{margin}} | ", "blue")
 
     source = lines(location.path, location.cell)
     last = min(location.end_line - (location.end_column == 1), len(source))
     last = max(last, min(location.line, len(source)))
-    for number in range(location.line, min(last, location.line + most - 1) + 1):
+    for number in range(location.line, min(last, location.line + _MAX_LINES - 1) + 1):
         line = source[number - 1]
         start = location.column - 1 if number == location.line else len(line) - len(line.lstrip())
         end = location.end_column - 1 if number == location.end_line else len(line)
         before, inside, after = _fitted(line[:start], line[start:end], line[max(start, end) :])
         yield (gutter(number) + _shown(before + inside + after)).rstrip()
         indent = _width(_shown(before))
-        underline = mark * max(_width(_shown(before + inside)) - indent, 1) + (label and f" {label}")
+        underline = "^" * max(_width(_shown(before + inside)) - indent, 1)
         if line.strip():
-            yield gutter() + " " * indent + stream.style(underline, "bold", "red" if mark == "^" else "blue")
-    if most > 1 and last >= location.line + most:
+            yield gutter() + " " * indent + stream.style(underline, "bold", "red")
+    if last >= location.line + _MAX_LINES:
         yield gutter() + "..."
 
 

@@ -9,7 +9,7 @@ import warnings
 from gradfix.codemods.source.encoding import FormatError
 
 MAX_CODE_CHARACTERS = 4_000_000
-# Python's own limit moves with its version and recursion limit, and can lie above where LibCST's parser crashes.
+# Python's own limit moves with the recursion limit, and can lie above where LibCST's parser crashes.
 MAX_DEPTH = 1000
 MERGE_MARKER = re.compile(r"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 
