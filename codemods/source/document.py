@@ -136,6 +136,12 @@ class Document:
         wanted = ast.dump(parse(intended))
         if len(result.problems) > len(self.problems) or ast.dump(result.tree) != wanted:
             raise FormatError("the edit would split a statement between cells")
+        if result._magics() != self._magics():
+            raise FormatError("the edit would change a magic or shell line")
+
+    def _magics(self) -> list[str]:
+        sources = ((cell, self.source(cell.number)[cell.skipped :]) for cell in self._cells)
+        return [source[start:end] for cell, source in sources for start, end, _ in cell.masked.magics]
 
     def _notebook_splices(self, raw: str, splices: list[Splice]) -> list[Splice]:
         from gradfix.codemods.source import cells, notebook

@@ -128,6 +128,8 @@ def test_source_cut_at_odd_places_is_edited():
     ("cells", "old", "new"),
     [
         (["a\n!ls\nb"], "___\n", ""),
+        (["a\n!ls"], "___", "k___"),
+        (["x = !ls"], "___", "___  # Why."),
         (["a\n!ls\nb"], "a\n___\nb\n", "___\nb\na\n___\n"),
         (["a\n%time b = 1"], "b = 1", "if t:\n  b = 1"),
         (["with t:\n  a", "!ls\nb"], "___\nb\n", "  ___\n  b\n"),
