@@ -17,15 +17,25 @@ _ALWAYS_PARSED = 50
 _STACK_DEPTH = 3000
 
 
-def check(project: Project, options: Options, progress: Callable[[int, int], None] | None = None) -> Report:
-    """The findings in the project's targets, in order. `progress` gets files done and files in all."""
+def check(
+    project: Project,
+    options: Options,
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    fix_anywhere: bool = False,
+    glance: Callable[[Project, Path], candidates.Glance] = candidates.glance,
+) -> Report:
+    """The findings in the project's targets, in order. `progress` gets files done and files in all.
+
+    A fix may edit only targets, or with `fix_anywhere` any file of the project. `glance` is there to be cached.
+    """
     targets = set(project.targets)
     files = list(dict.fromkeys([*project.targets, *project.files]))
     findings: list[Finding] = []
     with _room_to_work():
-        seen = workers.spread(lambda path: candidates.glance(project, path), files, options.jobs, chunk=200)
+        seen = workers.spread(lambda path: glance(project, path), files, options.jobs, chunk=200)
         glances = dict(zip(files, seen, strict=True))
-        errors = [glance.problem for glance in glances.values() if glance.problem]
+        errors = [looked.problem for looked in glances.values() if looked.problem]
         roots = candidates.choose(glances, targets) if options.use_filter else files
         unwalked = {path for path in targets if not (glances[path].asks or glances[path].has_layers)}
         if len(targets) > _ALWAYS_PARSED:
@@ -37,7 +47,8 @@ def check(project: Project, options: Options, progress: Callable[[int, int], Non
             if progress:
                 progress(done, len(roots))
     reported = sorted({error for error in errors if error.path in targets}, key=lambda e: (e.path, e.message))
-    return Report(tuple(_for_targets(project, _distinct(findings), targets)), tuple(reported))
+    editable = set(files) if fix_anywhere else targets
+    return Report(tuple(_for_targets(project, _distinct(findings), targets, editable)), tuple(reported))
 
 
 @contextlib.contextmanager
@@ -78,9 +89,11 @@ def _distinct(findings: list[Finding]) -> list[Finding]:
     return list(best.values())
 
 
-def _for_targets(project: Project, findings: list[Finding], targets: set[Path]) -> Iterator[Finding]:
+def _for_targets(
+    project: Project, findings: list[Finding], targets: set[Path], editable: set[Path]
+) -> Iterator[Finding]:
     for finding in findings:
         path = finding.location.path
         if path in targets and not project.settings.ignores(path, finding.rule):
-            stays_inside = finding.fix and all(edit.path in targets for edit in finding.fix.edits)
+            stays_inside = finding.fix and all(edit.path in editable for edit in finding.fix.edits)
             yield finding if stays_inside else replace(finding, fix=None)

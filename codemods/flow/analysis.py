@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from gradfix.codemods.flow import cuts, entries, sources
 from gradfix.codemods.flow.cuts import Cut
-from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, Use
 from gradfix.codemods.flow.machine import Machine, contents
 from gradfix.codemods.flow.modules import Module, Modules
 from gradfix.codemods.flow.paths import NOTHING, Arrival, Paths
-from gradfix.codemods.flow.values import Choice, Condition, Value
+from gradfix.codemods.flow.values import Choice, Condition
 from gradfix.codemods.options import Options
 
 _RUNS_PER_CALL = 48
@@ -29,9 +29,11 @@ class Flow:
     modules: Modules
     options: Options
     requests: list[Request] = field(default_factory=list)
+    applied: list[Use] = field(
+        default_factory=list
+    )  # What optimizers got: gradients, or values made from them.
     cuts: list[Cut] = field(default_factory=list)
     idle: list[tuple[Request, Node]] = field(default_factory=list)
-    losses_given: list[tuple[Value, Value]] = field(default_factory=list)
 
     def cuts_of(self, rule: str) -> list[Cut]:
         return [cut for cut in self.cuts if cut.rule == rule]
@@ -49,7 +51,7 @@ def analyse(modules: Modules, module: Module, options: Options, requesting_elsew
     """`requesting_elsewhere` names the functions of imported modules that ask for gradients."""
     machine = Machine(modules, module, options.evidence)
     entries.walk(machine, requesting_elsewhere)
-    flow = Flow(modules, options, machine.requests, losses_given=machine.losses_given)
+    flow = Flow(modules, options, machine.requests, machine.applied)
     by_call: dict[ast.AST, list[Request]] = {}
     for request in machine.requests:
         by_call.setdefault(request.site.syntax, []).append(request)

@@ -7,7 +7,7 @@ import ast
 from gradfix.codemods.flow import attributes, containers, expressions
 from gradfix.codemods.flow.graph import Effect, Kind, Node
 from gradfix.codemods.flow.machine import Machine
-from gradfix.codemods.flow.values import Instance, Value
+from gradfix.codemods.flow.values import Instance, Seq, Value
 
 _SHORT_UPDATE = 6
 
@@ -17,7 +17,8 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         scope = m.frame.scope
         if scope.outer_names:
             scope = scope.outer_names.get(target.id, scope)
-        _name(value, target.id)
+        if isinstance(m.frame.statement, (ast.Assign, ast.AnnAssign)) and not m.frame.in_comprehension:
+            _name(value, target.id)
         note_rebinding(m, scope.slots.get(target.id), value, target)
         m.write(scope.slots, target.id, value)
     elif isinstance(target, ast.Attribute):
@@ -36,12 +37,18 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
 
 
 def _name(value: Value, name: str) -> None:
+    if isinstance(value, Node) and value.layer and value.attribute:  # It goes by its layer's name.
+        return
     if isinstance(value, (Node, Instance)) and not value.name:
         value.name = name
 
 
 def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -> None:
     """Remember a tensor that is computed from a variable and then takes the variable's name."""
+    if isinstance(old, Seq) and isinstance(new, Seq) and len(old.items.values) == len(new.items.values):
+        for before, after in zip(old.items.values, new.items.values, strict=True):
+            if isinstance(after, Node):
+                note_rebinding(m, before, after, target)
     if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP) or m.tapes:
         return
     variable = old if old.kind is Kind.VARIABLE else old.replaces[0] if old.replaces else None
@@ -51,6 +58,6 @@ def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -
     for _ in range(_SHORT_UPDATE):
         nearby = {parent for node in nearby if node.gradient is None for parent in node.inputs}
         if old in nearby:
-            new.replaces = (variable, m.site(target))
+            new.replaces = old.replaces or (variable, m.site(target))
             m.rebound_variable = True
             return

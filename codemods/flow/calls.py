@@ -172,6 +172,8 @@ def _bind(m: Machine, syntax: FunctionSyntax, arguments: Call, slots: Slots) -> 
     ):
         if index < min(len(arguments.args), len(positional)):
             value = arguments.args[index]
+            if isinstance(value, Node) and not value.name and value.kind is Kind.TENSOR:
+                value.name = parameter.arg
         elif parameter.arg in kwargs:
             value = kwargs.pop(parameter.arg)
         elif default and not spread:

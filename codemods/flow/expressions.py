@@ -23,7 +23,9 @@ from gradfix.codemods.flow.values import NONE, REST, Call, Const, Function, Item
 def evaluate(m: Machine, syntax: ast.expr) -> Value:
     m.steps_left -= 1
     handler = _HANDLERS.get(type(syntax))
-    return handler(m, syntax) if handler else m.unknown(syntax)
+    value = handler(m, syntax) if handler else m.unknown(syntax)
+    m.evaluated.append((syntax, value, m.time))
+    return value
 
 
 def _sequence(m: Machine, syntax: ast.List | ast.Tuple | ast.Set) -> Value:
@@ -100,6 +102,7 @@ def _binary(m: Machine, syntax: ast.BinOp) -> Value:
     value = evaluate(m, chain[-1].left)
     for link in reversed(chain):
         value = operators.binary(m, link.op, value, evaluate(m, link.right), link)
+        m.evaluated.append((link, value, m.time))
     return value
 
 

@@ -6,6 +6,7 @@ import ast
 import enum
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gradfix.codemods.flow.values import Condition, Function, Instance, Namespace, Scope, Slots, Value
@@ -53,6 +54,7 @@ class Frame:
     depth: int = 0
     statement: ast.stmt | None = None
     first_guard: int = 0
+    in_comprehension: int = 0
     returns: list[tuple[list[Guard], Value]] = field(default_factory=list)
     yields: list[Value] = field(default_factory=list)
 
@@ -206,6 +208,9 @@ class Request:
     guards: list[Guard]
     asks_zeros: bool = False
     gradients: dict[Node, Gradient] = field(default_factory=dict)
+    # Of the whole walk: each expression's value and time, and the modules that it entered.
+    evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)
+    namespaces: dict[Path, Namespace] = field(default_factory=dict)
 
 
 def ancestry(nodes: Iterable[Node]) -> list[Node]:

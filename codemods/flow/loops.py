@@ -120,9 +120,11 @@ def comprehend(m: Machine, syntax: Comprehension) -> Value:
     frame = m.frame
     outer = frame.scope
     frame.scope = Scope(outer)
+    frame.in_comprehension += 1
     with m.deferring() if isinstance(syntax, ast.GeneratorExp) else contextlib.nullcontext():
         nest(syntax.generators)
     frame.scope = outer
+    frame.in_comprehension -= 1
     if isinstance(syntax, ast.DictComp):
         if exact and all(isinstance(key, Const) for key in keys):
             return Map({containers.slot_key(key): value for key, value in zip(keys, results, strict=True)})

@@ -68,9 +68,8 @@ class Machine:
         self.opaque_call: Site | None = None
         self.entered: set[FunctionSyntax] = set()
         self.strangers: dict[str, Node] = {}
-        self.losses_given: list[
-            tuple[Value, Value]
-        ] = []  # Each compiled loss, with the `y_pred` that it got.
+        self.evaluated: list[tuple[ast.expr, Value, int]] = []
+        self.applied: list[Use] = []
         self.closures: list[Function] = []
         self.rebound_variable = False
 

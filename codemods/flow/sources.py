@@ -107,6 +107,8 @@ def unwatched(request: Request, source: Node, watching: Watching, *, shown: bool
         return None
     if source.kind is Kind.UNKNOWN and not shown and not source.replaces:
         return None
+    if source.kind is Kind.ARRAY and not source.op.startswith(("np.", ".numpy", "array.")):
+        return None
     if not shown and watching.may_follow(source, request.time):
         return None
     if source.replaces:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradfix.codemods.flow import attributes, calls, classes, containers, layers, tapes, variables, weights
-from gradfix.codemods.flow.graph import Effect, Kind, Node, Tape
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Tape, Use
 from gradfix.codemods.flow.machine import Machine, contents, listed
 from gradfix.codemods.flow.values import (
     NONE,
@@ -36,6 +36,12 @@ def model_method(m: Machine, model: Instance, name: str, call: Call) -> Value | 
         )
         model.arguments["<frozen>"] = Seq(_frozen(model))
         if optimizer := call.get(0, "optimizer"):
+            if isinstance(optimizer, Const):
+                named = str(optimizer.value)
+                class_name = "SGD" if named.lower() == "sgd" else named.capitalize()
+                optimizer = Instance(
+                    None, "optimizer", m.site(call.at), m.tick(), f"keras.optimizers.{class_name}"
+                )
             m.write(model.slots, "optimizer", optimizer)
     elif name in ("fit", "fit_generator", "train_on_batch"):
         return _fit(m, model, call)
@@ -100,7 +106,6 @@ def _compiled_loss(m: Machine, model: Instance, call: Call, truth: Value, predic
         if isinstance(function, Const):
             results.append(NONE if is_none(function) else predicted)
         else:
-            m.losses_given.append((function, predicted))
             results.append(calls.call(m, function, call.given(truth, predicted)))
     # With no loss, the model's outputs are rightly unused.
     return Seq(results) if not is_none(loss) else m.node("no loss", call.at, [predicted], effect=Effect.STOP)
@@ -143,6 +148,8 @@ def optimizer_method(m: Machine, optimizer: Value, name: str, call: Call) -> Val
     if name in ("apply_gradients", "apply"):
         held = list(contents(call.everything(), objects=False))
         tests = {value.condition.key for value in held if isinstance(value, Choice)}
+        derived = (value for value in held if isinstance(value, Node) and value.after_gradient)
+        m.applied += [Use(m.site(call.at), node, optimizer) for node in derived]
         for value in held:
             if isinstance(value, Node) and ("None", value) not in tests:
                 m.use(value, m.site(call.at), optimizer)

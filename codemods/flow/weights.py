@@ -43,6 +43,9 @@ def tracked(root: Value, *, trainable_only: bool) -> list[Value]:
 
 def of_instance(m: Machine, instance: Instance, at: ast.AST, *, trainable_only: bool = True) -> Seq:
     held = tracked(instance, trainable_only=trainable_only)
+    for layer in held:
+        if isinstance(layer, Instance) and not layer.name:
+            layer.name = instance.name
     known: list[Value] = [
         value
         for value in held

@@ -1,11 +1,21 @@
+"""The source is a slice or reshape that the target never used."""
+
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding
 from gradfix.codemods.flow.analysis import Flow
-from gradfix.codemods.rules import catalog
-from gradfix.codemods.rules.reporting import finding, grouped, merged
+from gradfix.codemods.rules.reporting import finding, grouped, merged, names_of
+
+_ADVICE = (
+    "Ask for the gradient of the whole tensor, and slice or reshape that. Or make this piece first, "
+    "and compute the target from it."
+)
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
     for group in grouped(flow.cuts_of("derived-source")):
-        yield finding(merged(group), catalog.SUMMARIES["derived-source"], "")
+        cut = merged(group)
+        message = (
+            f"{names_of(cut.sources)} is a new tensor that the target never used, so its gradient is None"
+        )
+        yield finding(cut, message, _ADVICE, whole_message=True)

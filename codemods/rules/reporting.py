@@ -96,3 +96,13 @@ def finding(
         fix,
         cut.partial,
     )
+
+
+def argument(call: ast.AST, position: int, *names: str) -> ast.expr | None:
+    """The syntax of one argument of a call."""
+    if not isinstance(call, ast.Call):
+        return None
+    if position < len(call.args):
+        starred = any(isinstance(given, ast.Starred) for given in call.args[: position + 1])
+        return None if starred else call.args[position]
+    return next((keyword.value for keyword in call.keywords if keyword.arg in names), None)
