@@ -1,0 +1,31 @@
+"""pygls, less the parts that gradfix must do itself."""
+
+from typing import Any
+
+from cattrs import Converter
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol
+
+from gradfix.lsp import errors
+
+# Its copy of a document goes wrong after a form feed, and a running command does not hear of a cancellation.
+_REPLACED = ("textDocument/did", "notebookDocument/did", types.WORKSPACE_EXECUTE_COMMAND)
+
+
+class Protocol(LanguageServerProtocol):
+    def __init__(self, server: LanguageServer, converter: Converter) -> None:
+        super().__init__(server, converter)
+        for method in [method for method in self.fm.builtin_features if method.startswith(_REPLACED)]:
+            del self.fm.builtin_features[method]
+
+    def structure_message(self, data: dict[str, Any]) -> Any:
+        """Answer a malformed request, which pygls would leave waiting for ever."""
+        try:
+            return super().structure_message(data)
+        except JsonRpcException:
+            error = errors.invalid(f"the parameters of {data.get('method', 'a response')} are malformed")
+            if "id" in data and "method" in data:
+                self._send_response(data["id"], error=error.to_response_error())
+            raise error from None
