@@ -18,7 +18,7 @@ def verify(
         list[str] | None,
         Argument(
             metavar="PROGRAM [ARG...]",
-            help="A script, a notebook or a pytest node, then its own arguments.  [default: from pyproject.toml]",
+            help="A script, notebook or pytest node, and its arguments.  [default: from pyproject.toml]",
         ),
     ] = None,
     module: Annotated[bool, Option("-m", help="PROGRAM is a module, as for `python -m`.")] = False,

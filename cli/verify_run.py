@@ -141,7 +141,8 @@ def _annotation(source: Source) -> str:
 
     line = "" if source.cell else f",line={source.line}"  # A cell's lines are not the file's.
     fields = f"file={quoted(relative(source.path), ':,')}{line},title={source.rule or source.status}"
-    return f"::{'error' if source.fails else 'warning'} {fields}::{quoted(f'{source.name}: {source.message}', '')}"
+    level = "error" if source.fails else "warning"
+    return f"::{level} {fields}::{quoted(f'{source.name}: {source.message}', '')}"
 
 
 def _as_json(verification: Verification) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _MOST_RUNS = 32
 
 
 class _Slopes(NamedTuple):
-    """The first gradient call: for each variable, its slot, and its position and slope along one direction."""
+    """The first gradient call: each variable's slot, and its position and slope along one direction."""
 
     site: int
     loss: float

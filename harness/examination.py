@@ -8,11 +8,15 @@ from gradfix.harness.observation import History, Observation
 from gradfix.harness.program import Program
 from gradfix.harness.results import Source, Verification
 from gradfix.harness.runner import Runner
-from gradfix.harness.verdict import conclude, judge, needs_explaining
+from gradfix.harness.verdict import conclude, fatal_nones, judge, needs_explaining
 
-# In a graph, some cuts raise before any gradient is missing: a tensor kept from `build`, or `predict`.
+# In a graph, some cuts raise before any gradient is missing.
 _CUT_THAT_RAISES = re.compile(
-    r"out of scope|cannot be accessed|No gradient defined|gradient registry has no entry"
+    r"out of scope|cannot be accessed"  # A tensor kept from `build`.
+    r"|No gradient defined|gradient registry has no entry|`?predict`? inside|Model.predict"
+    r"|no attribute 'numpy'|convert a symbolic|numpy\(\) is only available"
+    r"|at node '?gradient_tape/"  # The shapeless zero that `tf.py_function` gives for NumPy code.
+    r"|only supports singleton tf.Variables"
 )
 
 
@@ -54,10 +58,12 @@ def examine(
     )
 
 
-def _traced(runner: Runner, program: Program, wanted: list[list[object]], *, eager: bool) -> Observation:
+def _traced(
+    runner: Runner, program: Program, wanted: list[list[object]], *, eager: bool, fill: bool = False
+) -> Observation:
     # The program's own writes have happened once already, if they were allowed at all.
     guarded = replace(program, allow_writes=False)
-    return observe(runner, guarded, "Locating the cut", explain=wanted, eager=eager, quiet=True)
+    return observe(runner, guarded, "Locating the cut", explain=wanted, eager=eager, fill=fill, quiet=True)
 
 
 def _explain(runner: Runner, program: Program, observation: Observation) -> None:
@@ -66,13 +72,20 @@ def _explain(runner: Runner, program: Program, observation: Observation) -> None
     for eager in (True, False):
         if not wanted:
             return
-        second = _traced(runner, program, [[*one.key, not one.missing] for one in wanted], eager=eager)
+        second = _traced(
+            runner,
+            program,
+            [[*one.key, one.missing] for one in wanted],
+            eager=eager,
+            fill=bool(fatal_nones(observation)),
+        )
         if second.no_locating:
             observation.no_locating = second.no_locating
             return
         twins = {history.key: history for history in second.histories()}
         for history in wanted:
-            history.cause = twins[history.key].cause if history.key in twins else None
+            if twin := twins.get(history.key):
+                history.cause, history.connects_later = twin.cause, bool(twin.present and twin.missing)
         wanted = [one for one in wanted if one.missing and not (one.key in twins and twins[one.key].missing)]
         if wanted and not eager and second.ending in ("crashed", "timed out"):
             observation.no_locating = f"the traced run {second.ending} before it reached the gradient call"

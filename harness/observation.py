@@ -19,6 +19,7 @@ class History:
     present: int = 0
     missing: int = 0
     refused: bool = False
+    connects_later: bool = False  # Past the None that the program crashed on.
     zeros_asked: bool = False
     measured: bool = False
     non_zero: bool = False

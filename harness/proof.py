@@ -73,9 +73,7 @@ class _Prover:
         notes = (
             ()
             if trial.losses_compared
-            else (
-                "the losses before and after could not be compared: the program does not repeat, or gave none",
-            )
+            else ("the losses could not be compared: the program does not repeat, or has none",)
         )
         return Proof(trial.patch, before, trial.run, refused, notes)
 

@@ -60,7 +60,7 @@ def causes(sources: Sequence[Source], look: Look) -> Iterator[str]:
             yield f"   {look.text('|', 'blue')}  {look.text(code)}"
         names = list(dict.fromkeys(source.name for source in group))
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        yield f"  {'source' if len(names) == 1 else 'sources'}: {look.text(', '.join(names[:_MOST_NAMES]))}{more}"
+        yield f"  source{'s' * (len(names) > 1)}: {look.text(', '.join(names[:_MOST_NAMES]))}{more}"
         yield from _chain(min(group, key=lambda source: len(source.chain)), group, look)
         if first.advice:
             yield f"{look.text('help', 'bold', 'cyan')}: {look.text(' '.join(first.advice.splitlines()))}"

@@ -79,11 +79,13 @@ class Runner:
             if self._process is None:
                 self._start(self._settings or import_settings(self._environment))
             events = self._run(job, label)
-            restart = next((event for event in events if event["event"] == "restart"), None)
-            if restart is None:
+            by_kind = {event["event"]: event for event in events}
+            if "not found" in by_kind:
+                raise VerifyError(by_kind["not found"]["message"])
+            if "restart" not in by_kind:
                 return events
             self._stop()
-            self._start(restart["settings"])
+            self._start(by_kind["restart"]["settings"])
         raise VerifyError(f"{job.target} sets different TensorFlow variables each time that it starts")
 
     def _run(self, job: Job, label: str) -> list[Event]:

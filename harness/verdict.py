@@ -113,7 +113,7 @@ class _Judge:
         return _with(located, "intermittent" if history.present else "unused", wording.STOPPED)
 
     def _unconnected(self, history: History, source: Source) -> Source:
-        if history.present and history.key in self._fatal:
+        if (history.present or history.connects_later) and history.key in self._fatal:
             return _with(
                 replace(source, rule="none-gradient"), "intermittent", wording.IDLE_AND_FATAL, fails=True
             )

@@ -89,7 +89,7 @@ IDLE_AND_FATAL = (
 ZERO = "the gradient was zero on every watched step", ""
 NON_FINITE = (
     "the gradient holds NaN or infinity",
-    "Look for a root, norm, logarithm or division at zero; `tf.debugging.enable_check_numerics()` names the op.",
+    "Look for a root, norm, log or division at zero; `tf.debugging.enable_check_numerics()` names the op.",
 )
 SCALED = "the gradient overflowed, as it may while the loss scale settles", ""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .frames import Frame, Stack
@@ -26,7 +26,9 @@ class Statement:
     scope: range
     reads: frozenset[str]
     writes: frozenset[str]
-    hands_back: bool
+    passes: frozenset[str]
+    returns: bool
+    changes_argument: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -41,13 +43,19 @@ def can_return(escape: Stack, entry: Stack) -> bool:
 def _carriers(stack: Stack) -> tuple[set[Statement], set[str]]:
     carriers: set[Statement] = set()
     attributes: set[str] = set()
+    changed_argument = False
     for frame in reversed(stack):
         start = _statement_at(frame)
         if start is None:
             break
         reached, waiting = {start}, [start]
         while waiting:
-            written = waiting.pop().writes
+            statement = waiting.pop()
+            written = (
+                statement.writes | statement.passes
+                if statement is start and changed_argument
+                else statement.writes
+            )
             fields = {name for name in written if name.startswith(".")}
             attributes |= fields
             for other in _statements(frame.path):
@@ -57,7 +65,8 @@ def _carriers(stack: Stack) -> tuple[set[Statement], set[str]]:
                     waiting.append(other)
         carriers |= reached
         is_expression = frame.function.startswith("<") and frame.function != "<module>"
-        if not is_expression and not any(statement.hands_back for statement in reached):
+        changed_argument = any(statement.changes_argument for statement in reached)
+        if not (is_expression or changed_argument or any(statement.returns for statement in reached)):
             break
     return carriers, attributes
 
@@ -76,39 +85,46 @@ def _statements(path: str) -> list[Statement]:
         *((alias.asname or alias.name).split(".")[0] for node in imports for alias in node.names),
     }
 
-    def visit(node: ast.AST, scope: range, outer: set[str]) -> Iterator[Statement]:
+    def visit(node: ast.AST, scope: range, parameters: set[str]) -> Iterator[Statement]:
         if isinstance(node, _Function):
             scope = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            outer = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
-        children = list(ast.iter_child_nodes(node))
-        nested = [
-            child
-            for child in children
-            if isinstance(child, (ast.stmt, ast.ExceptHandler)) or hasattr(child, "pattern")
-        ]
+            parameters = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
         if isinstance(node, ast.stmt):
-            parts = [part for child in children if child not in nested for part in ast.walk(child)]
-            last = (
-                max((getattr(part, "end_lineno", 0) for part in parts), default=0)
-                if nested
-                else node.end_lineno
-            )
-            changed = set(_changed(node, parts)) - not_holders
-            bound = {_name(part) for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)}
-            gives = isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts)
-            lines = range(node.lineno, max(last or 0, node.lineno) + 1)
-            reads = frozenset(
-                _name(part)
-                for part in parts
-                if isinstance(node, ast.AugAssign) or not isinstance(getattr(part, "ctx", None), ast.Store)
-            ) - {""}
-            yield Statement(
-                path, lines, scope, reads, frozenset(bound | changed) - {""}, gives or bool(changed & outer)
-            )
-        for child in nested:
-            yield from visit(child, scope, outer)
+            yield _statement(path, node, scope, parameters, not_holders)
+        for child in filter(_is_block, ast.iter_child_nodes(node)):
+            yield from visit(child, scope, parameters)
 
     return list(visit(tree, range(1 << 30), set()))
+
+
+def _is_block(node: ast.AST) -> bool:
+    return isinstance(node, (ast.stmt, ast.ExceptHandler)) or hasattr(node, "pattern")
+
+
+def _statement(
+    path: str, node: ast.stmt, scope: range, parameters: set[str], not_holders: set[str]
+) -> Statement:
+    children = list(ast.iter_child_nodes(node))
+    parts = [part for child in children if not _is_block(child) for part in ast.walk(child)]
+    ends = parts if any(map(_is_block, children)) else [node]
+    last = max([node.lineno, *(getattr(part, "end_lineno", 0) for part in ends)])
+    stored = [part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)]
+    loaded = parts if isinstance(node, ast.AugAssign) else set(parts).difference(stored)
+    changed = set(_changed(node, parts)) - not_holders
+    return Statement(
+        path,
+        range(node.lineno, last + 1),
+        scope,
+        reads=_names(loaded),
+        writes=(_names(stored) | changed) - {""},
+        passes=_names(argument for part in parts if isinstance(part, ast.Call) for argument in part.args),
+        returns=isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts),
+        changes_argument=bool(changed & parameters),
+    )
+
+
+def _names(nodes: Iterable[ast.AST]) -> frozenset[str]:
+    return frozenset(map(_name, nodes)) - {""}
 
 
 def _changed(statement: ast.stmt, parts: list[ast.AST]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
+import re
 import runpy
 import sys
 import types
@@ -69,6 +70,8 @@ def load(path: str, name: str, job: Job, frames: Frames) -> types.ModuleType:
         from unittest.mock import Mock
 
         vars(module).update(display=print, get_ipython=Mock())
+        # Magics and shell lines do not run. Each has been replaced by a name made of underscores.
+        vars(module).update(dict.fromkeys(re.findall(r"\b_+\b", job.overlay[real]), Mock()))
     source: str | bytes | None = job.overlay.get(real)
     if source is None:
         with open(real, "rb") as file:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,14 +25,16 @@ _VIEWS |= {"Transpose", "ConcatV2", "Unpack", "Split", "SplitV"}
 _FORWARD = ("call", "__call__", "forward")
 
 
-def start_locating(observer: Observer, patches: Patches, wanted: list[list[Any]]) -> Locator | None:
+def start_locating(
+    observer: Observer, patches: Patches, wanted: list[list[Any]], *, fill: bool = False
+) -> Locator | None:
     """None, after saying why, if this TensorFlow cannot be traced."""
     if missing := internals.missing_for_locating():
         observer.ledger.send(
             {"event": "no locating", "why": f"TensorFlow {tf.__version__} lacks {missing[0]}"}
         )
         return None
-    observer.listener = locator = Locator(observer, wanted)
+    observer.listener = locator = Locator(observer, wanted, fill)
     locator.tracer.install(patches)
     return locator
 
@@ -39,16 +42,19 @@ def start_locating(observer: Observer, patches: Patches, wanted: list[list[Any]]
 class Locator(Listener):
     """`wanted` is as `Job.explain`. Every missing gradient is explained, wanted or not."""
 
-    def __init__(self, observer: Observer, wanted: list[list[Any]]) -> None:
+    def __init__(self, observer: Observer, wanted: list[list[Any]], fill: bool) -> None:
+        self._fill = fill
         self.tracer = Tracer(observer.frames)
         self._observer = observer
-        self._unexplained = {tuple(source[:3]) for source in wanted}
-        self._zeros = {tuple(source[:3]) for source in wanted if source[3]}
+        # A source is given up on after a few looks, since an idle one has no cut to find.
+        self._looks_left = {
+            tuple(source[:3]): math.inf if fill else min(source[3] or 2, 4) for source in wanted
+        }
+        self._zeros = {tuple(source[:3]) for source in wanted if not source[3]}
         self._last_requests: dict[int, int] = {}
-        self._has_goal = bool(wanted)
 
     def is_done(self) -> bool:
-        return self._has_goal and not self._unexplained
+        return bool(self._looks_left) and max(self._looks_left.values()) <= 0
 
     @contextmanager
     def backward_pass(self, tape: Any) -> Iterator[None]:
@@ -76,10 +82,11 @@ class Locator(Listener):
                 # With a gradient in hand, the only cut to believe in is an op whose slope is zero.
                 if cause and (found[index] is None or cause["what"] == "Sign"):
                     request.causes[request.slots[index].number] = cause
-                    self._unexplained.discard(keys[index])
+                if keys[index] in self._looks_left:
+                    self._looks_left[keys[index]] = 0 if cause else self._looks_left[keys[index]] - 1
         for index in asked:
-            if found[index] is None and keys[index] in self._zeros:
-                found[index] = tf.zeros_like(sources[index])  # As the program got in its graph.
+            if found[index] is None and (self._fill or keys[index] in self._zeros):
+                found[index] = tf.zeros_like(sources[index])
 
 
 class _Case:

@@ -32,8 +32,9 @@ class Job:
     environment: dict[str, str] = field(default_factory=dict)
     quiet: bool = False
     eager: bool = False
-    # Sources whose cut is wanted, as [path, line, slot, whether it was zero and not None].
+    # Sources whose cut is wanted, as [path, line, slot, steps with None]. With 0, it was zero.
     explain: list[list[Any]] | None = None
+    fill: bool = False  # While explaining, give zeros for None, so that the program gets further.
     # For finite differences: the variables to move, by creation number, and how far.
     nudged: list[int] | None = None
     distance: float = 0.0

@@ -60,7 +60,7 @@ class Run:
             launch(job, observer.frames, observer.variables)
             getattr(threading, "_shutdown", lambda: None)()  # Python waits for the program's threads.
         except NotFound as error:
-            self._channel.send({"event": "error", "message": str(error)})
+            self._channel.send({"event": "not found", "message": str(error)})
         except SystemExit as stop:
             if stop.code not in (0, None):
                 if not isinstance(stop.code, int):
@@ -75,7 +75,7 @@ class Run:
         if self._job.explain is not None:
             from .locator import start_locating
 
-            if locator := start_locating(self._observer, patches, self._job.explain):
+            if locator := start_locating(self._observer, patches, self._job.explain, fill=self._job.fill):
                 self._is_done = locator.is_done
             else:
                 self._finish("stopped")

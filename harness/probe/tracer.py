@@ -309,16 +309,11 @@ def _digest(value: Any) -> int | None:
 @contextlib.contextmanager
 def _without_buffer(tensor_type: type) -> Iterator[None]:
     """NumPy reads a tensor's memory directly if it can. Withdrawing the offer makes it ask."""
-    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
-        ("PyType_GetSlot", ctypes.pythonapi)
-    )
-    table = ctypes.c_void_p.from_address(
-        id(tensor_type) + 20 * ctypes.sizeof(ctypes.c_void_p)
-    )  # tp_as_buffer
+    word = ctypes.sizeof(ctypes.c_void_p)
+    table = ctypes.c_void_p.from_address(id(tensor_type) + 20 * word)  # tp_as_buffer
     offer = table.value
-    # Write only if the layout is as expected: the table's first entry must be the function that Python names.
-    known = offer and object.__basicsize__ == 2 * ctypes.sizeof(ctypes.c_void_p)
-    if known and ctypes.c_void_p.from_address(offer).value == get_slot(tensor_type, 1):  # type: ignore[arg-type]
+    # Write only if the layout is as expected: the type's flags must come next.
+    if ctypes.c_ulong.from_address(id(tensor_type) + 21 * word).value == tensor_type.__flags__:
         table.value = None
     try:
         yield

@@ -42,7 +42,7 @@ _OPS = {
 }
 
 # The same for native functions, by position.
-_NATIVE = {
+_NATIVE: dict[str, dict[str, tuple[str, ...]]] = {
     "lib.io._pywrap_file_io": {
         **dict.fromkeys(("FileExists", "IsDirectory", "Stat", "BufferedInputStream"), ("read",)),
         **dict.fromkeys(("CreateDir", "RecursivelyCreateDir", "WriteStringToFile"), ("write",)),
@@ -55,7 +55,8 @@ _NATIVE = {
     "training.py_checkpoint_reader": {"CheckpointReader": ("read_prefix",)},
     "saved_model.pywrap_saved_model": {"Save": ("write",)},
     "saved_model.pywrap_saved_model.fingerprinting": dict.fromkeys(
-        ("CreateFingerprintDef", "ReadSavedModelFingerprint", "SingleprintFromSM"), ("read",)
+        ("CreateFingerprintDef", "ReadSavedModelFingerprint", "SingleprintFromFP", "SingleprintFromSM"),
+        ("read",),
     ),
     "profiler.profiler_v2": {"start": ("write",)},
 }

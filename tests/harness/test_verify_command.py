@@ -1,0 +1,127 @@
+"""The command line around the harness. All but the last test borrow the shared TensorFlow."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from gradfix.cli.app import application
+
+CUT = """
+    print("hello")
+    many = [tf.Variable(0.1 * i, name=f"v{i}") for i in range(300)]
+    def loss():
+        return tf.round(tf.add_n(many)) * w  # cut
+    train(loss, [w, *many])
+"""
+
+DERIVED = """
+    class Scaled(keras.layers.Layer):
+        def build(self, input_shape):
+            self.raw = self.add_weight(name="raw", shape=(2,))
+            self.scale = tf.exp(self.raw)
+        def call(self, inputs):
+            return inputs * self.scale
+    layer = Scaled()
+    for _ in range(3):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(x))
+        tape.gradient(loss, layer.trainable_weights)
+"""
+
+
+@pytest.fixture
+def gradfix(bench, monkeypatch):
+    def borrow(python, progress, output):
+        bench.runner.output = output
+        return contextlib.nullcontext(bench.runner)
+
+    monkeypatch.setattr("gradfix.cli.verify_run.Runner", borrow)
+    monkeypatch.chdir(bench.folder)
+    return lambda *words: CliRunner().invoke(application(), words, catch_exceptions=False)
+
+
+def test_one_cut_gives_one_message_and_a_short_table(bench, gradfix):
+    bench.write(CUT)
+    done = gradfix("verify", "program.py")
+    assert done.exit_code == 1
+    assert done.stdout.count("non-differentiable-op") == 1 and len(done.stdout.splitlines()) < 40
+    assert f"--> program.py:{bench.line('# cut')}" in done.stdout and "and 296 more" in done.stdout
+    assert done.stderr == "hello\nGradients are missing: 300 lost, 1 ok over 3 steps.\n"
+
+
+def test_formats(bench, gradfix):
+    bench.write("print('hello')\ntrain(lambda: tf.round(w), [w])")
+    line = bench.line("tf.round")
+    report = json.loads(gradfix("verify", "--format", "json", "--steps", "2", "-m", "program").stdout)
+    assert (report["version"], report["verdict"], report["steps"]) == (1, "missing", 2)
+    wanted = {
+        "name": "w",
+        "status": "lost",
+        "rule": "non-differentiable-op",
+        "path": "program.py",
+        "line": line,
+    }
+    assert report["sources"][0].items() >= wanted.items()
+    assert gradfix("verify", "--format", "concise", "program.py").stdout.startswith(
+        f"program.py:{line}: non-"
+    )
+    assert gradfix("verify", "--format", "github", "program.py").stdout.startswith("::error file=program.py,")
+
+
+def test_the_configured_program_and_the_programs_own_options(bench, gradfix):
+    bench.write("import sys\nprint(sys.argv[1:])\ntrain(lambda: w * w, [w])")
+    bench.write('[tool.gradfix]\nverify = "program.py --fast"', "pyproject.toml", prelude="")
+    configured, named = gradfix("verify"), gradfix("verify", "program.py", "--steps", "-h")
+    assert (configured.exit_code, named.exit_code) == (0, 0)
+    assert configured.stderr.startswith("['--fast']") and named.stderr.startswith("['--steps', '-h']")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "name a program"),
+        (["absent.py"], "absent.py: no such file"),
+        (["--layer", "net()", "program.py"], "go together"),
+        (["--layer", "net()", "--input-shape", "two", "program.py"], "not a shape"),
+        (["--layer", "Absent()", "--input-shape", "4,2", "program.py"], "cannot evaluate"),
+        (["program.py"], "asked for no gradient"),
+    ],
+)
+def test_what_verifies_nothing_exits_2(bench, gradfix, words, message):
+    bench.write("")
+    done = gradfix("verify", *words)
+    assert done.exit_code == 2 and message in done.stderr
+
+
+def test_diff_then_fix_prove_a_real_repair(bench, gradfix):
+    path = bench.write(DERIVED)
+    before = path.read_text()
+    done = gradfix("diff", "--verify", "program.py")
+    assert (done.exit_code, path.read_text()) == (1, before) and done.stdout.startswith(("--- ", "diff "))
+    done = gradfix("fix", "--verify", "program.py")
+    assert done.exit_code == 0 and path.read_text() != before
+    assert ["scaled/raw", "lost", "ok"] in [line.split() for line in done.stderr.splitlines()]
+    assert gradfix("verify", "program.py").exit_code == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_no_process_and_no_temporary_file(tmp_path, how):
+    code = "import os, tempfile, time\nprint(os.getpid(), tempfile.gettempdir())\ntime.sleep(300)"
+    (tmp_path / "waits.py").write_text(code)
+    command = [sys.executable, "-m", "gradfix", "verify", "waits.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        pid, temporary = process.stderr.readline().split()
+        process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+    left, deadline = [Path("/proc", pid), Path(temporary).parent], time.monotonic() + 20
+    while any(path.exists() for path in left) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(path.exists() for path in left)
