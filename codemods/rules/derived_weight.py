@@ -1,11 +1,29 @@
+"""A tensor that `build` or `__init__` computed from a weight, once and before any tape."""
+
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding
 from gradfix.codemods.flow.analysis import Flow
-from gradfix.codemods.rules import catalog
-from gradfix.codemods.rules.reporting import finding, grouped, merged
+from gradfix.codemods.flow.cuts import Cut
+from gradfix.codemods.rules.constructor.homes import method_name, result_name
+from gradfix.codemods.rules.constructor.repair import Repair, repairs
+from gradfix.codemods.rules.reporting import finding
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("derived-weight")):
-        yield finding(merged(group), catalog.SUMMARIES["derived-weight"], "")
+    for cut, repair in repairs(flow.modules, flow.cuts_of("derived-weight")):
+        result, method = result_name(cut.site), method_name(cut.site)
+        cause = f"{result} is computed once, in `{method}`, and training steps only reuse the stored result"
+        yield finding(cut, cause, _advice(cut, repair), repair.fix)
+
+
+def _advice(cut: Cut, repair: Repair) -> str:
+    result, method = result_name(cut.site), method_name(cut.site)
+    if repair.host:
+        return f"Keep only the weight in `{method}`, and compute {result} in `{repair.host}`."
+    if repair.fix:
+        return f"Keep only the weight in `{method}`, and compute {result} in a `@property`, at each use."
+    advice = (
+        f"Keep only the weight in `{method}`, and compute {result} on every step, in the code that uses it."
+    )
+    return f"{advice} There is no automatic fix, because {repair.obstacle}." if repair.obstacle else advice

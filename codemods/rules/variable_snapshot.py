@@ -1,11 +1,27 @@
+"""A constructor that converts, casts or copies the variable that it is given."""
+
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding
 from gradfix.codemods.flow.analysis import Flow
-from gradfix.codemods.rules import catalog
-from gradfix.codemods.rules.reporting import finding, grouped, merged
+from gradfix.codemods.rules.constructor.homes import method_name, result_name
+from gradfix.codemods.rules.constructor.repair import Repair, repairs
+from gradfix.codemods.rules.reporting import finding
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("variable-snapshot")):
-        yield finding(merged(group), catalog.SUMMARIES["variable-snapshot"], "")
+    for cut, repair in repairs(flow.modules, flow.cuts_of("variable-snapshot")):
+        cause = (
+            f"{result_name(cut.site)} is made from a copy of the variable's value, "
+            f"taken once in `{method_name(cut.site)}`"
+        )
+        yield finding(cut, cause, _advice(repair), repair.fix)
+
+
+def _advice(repair: Repair) -> str:
+    if repair.only_swaps:
+        return "Store a variable as it is, and convert only other values."
+    advice = (
+        "Store the variable as it is, and convert it at each use, along with all that is computed from it."
+    )
+    return f"{advice} There is no automatic fix, because {repair.obstacle}." if repair.obstacle else advice

@@ -1,0 +1,230 @@
+"""Conversions in a constructor that can hand a variable on, and the helper that makes them do so."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradfix.codemods.findings import Edit
+from gradfix.codemods.flow import names
+from gradfix.codemods.flow.graph import Kind, Node, aliases
+from gradfix.codemods.flow.modules import Module, assignment_targets
+from gradfix.codemods.flow.machine import contents
+from gradfix.codemods.flow.values import Seq
+from gradfix.codemods.rules import editing
+from gradfix.codemods.rules.constructor import meaning, text
+from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, bound_by, header, is_attribute, names_in
+from gradfix.codemods.rules.constructor.homes import Home, NoFix
+from gradfix.codemods.rules.constructor.selection import Selection, is_getter
+from gradfix.codemods.rules.constructor.usage import Mention
+from gradfix.codemods.rules.editing import span, text_of
+
+_NAME = "_keep_variable"
+_DOCSTRING = '"""Keep a variable as it is, so that gradients reach it. Convert anything else."""'
+_HELPER = """\
+def {name}(value, convert, *args, **kwargs):
+\t{docstring}
+\tis_variable = {tf}.is_tensor(value) and hasattr(value, "assign")
+\tis_deferred = isinstance(value, {tf}.Module) and hasattr(value, "dtype") and hasattr(value, "shape")
+\treturn value if is_variable or is_deferred else convert(value, *args, **kwargs)
+"""
+_CONVERSIONS = ("convert_to_tensor", "constant", "cast", "identity")
+_VALUE_KEYWORDS = ("value", "x", "input")
+
+
+def _op(module: Module, call: ast.Call) -> str:
+    return names.last(meaning.library_name(module, call.func))
+
+
+def converted(call: ast.Call) -> ast.expr | None:
+    """The argument that a conversion converts."""
+    by_keyword = [k.value for k in call.keywords if k.arg in _VALUE_KEYWORDS]
+    first = next(iter(call.args or by_keyword), None)
+    return None if isinstance(first, ast.Starred) else first
+
+
+def _dtype(module: Module, call: ast.Call) -> ast.expr | None:
+    positional = call.args[1:2] if _op(module, call) != "identity" else []
+    return next(iter(positional or [k.value for k in call.keywords if k.arg == "dtype"]), None)
+
+
+def conversions(home: Home) -> list[ast.Call]:
+    """The calls that convert a variable itself. Raises NoFix."""
+    found = []
+    for syntax, nodes in home.lost.items():
+        if not isinstance(syntax, ast.Call) or _op(home.module, syntax) not in _CONVERSIONS:
+            continue
+        if _op(home.module, syntax) == "constant" and (
+            syntax.args[2:] or any(k.arg == "shape" for k in syntax.keywords)
+        ):
+            raise NoFix("`tf.constant` also reshapes it")
+        argument = converted(syntax)
+        is_display = isinstance(argument, (ast.List, ast.Tuple, *COMPREHENSIONS))
+        if argument and not is_display and home.lost.keys().isdisjoint(ast.walk(argument)):
+            if all(_takes_one_variable(node, home) for node in nodes):
+                found.append(syntax)
+    return found
+
+
+def _variables(node: Node) -> list[Node]:
+    return [alias for parent in node.inputs for alias in aliases(parent) if alias.kind is Kind.VARIABLE]
+
+
+def _takes_one_variable(node: Node, home: Home) -> bool:
+    """Not a list of them, nor a tensor that an earlier line made from one."""
+    argument = converted(node.site.syntax) if isinstance(node.site.syntax, ast.Call) else None
+    given = [value for syntax, value, _ in home.evaluated if syntax is argument]
+    holds_list = any(
+        isinstance(value, Seq)
+        and any(v.kind is Kind.VARIABLE for v in contents([value], objects=False) if isinstance(v, Node))
+        for value in given
+    )
+    return bool(_variables(node)) and not holds_list
+
+
+def can_be_swapped(selection: Selection, call: ast.Call) -> bool:
+    """Whether the variable can stand wherever the converted tensor did."""
+    home, body = selection.home, selection.body
+    if _op(home.module, call) in ("cast", "constant") and _dtype(home.module, call):
+        return False  # The variable may have another dtype.
+    statement = next(s for s in body.around(call) if isinstance(s, ast.stmt))
+    containers = (ast.IfExp, ast.List, ast.Tuple, ast.Dict, *COMPREHENSIONS, ast.Assign, ast.AnnAssign)
+    path = list(body.around(call))
+    if not all(isinstance(outer, containers) for outer in path[: path.index(statement) + 1]):
+        return False
+    others = {syntax for syntax in ast.walk(statement) if syntax in home.lost} - set(conversions(home))
+    return not others and _bears_variable(selection, statement)
+
+
+def needs_loop_variable(selection: Selection, call: ast.Call) -> bool:
+    inner = names_in(ast.Expr(call))
+    return any(bound_by(outer) & inner for outer in selection.body.around(call))
+
+
+def _bears_variable(selection: Selection, statement: ast.stmt) -> bool:
+    body, module = selection.body, selection.home.module
+    for key in body.writes[statement]:
+        for later in body.statements[body.order[statement] + 1 :]:
+            reads = [
+                r for k, r in body.reads(*header(later)) if k == key and statement in body.reaching(k, later)
+            ]
+            if any(_needs_tensor(module, read) for read in reads):
+                return False
+            if getattr(later, "value", None) in reads and not _bears_variable(selection, later):
+                return False
+        if is_attribute(key) and not all(map(_tolerates, _readers(selection, key[1:]))):
+            return False
+    return True
+
+
+def _readers(selection: Selection, name: str) -> list[Mention]:
+    reads = selection.relatives.usage(name).reads
+    getters = [read.method.name for read in reads if read.method and is_getter(read)]
+    return [*reads, *(read for getter in getters for read in selection.relatives.usage(getter).reads)]
+
+
+def _tolerates(read: Mention) -> bool:
+    if read.method and read.method.name == "get_config":
+        return False
+    module, statement = read.module, read.statement
+    uses: list[ast.AST] = [read.syntax]
+    if isinstance(statement, ast.Assign) and read.syntax in (
+        statement.value,
+        *getattr(statement.value, "elts", ()),
+    ):
+        locals_ = {getattr(target, "id", None) for target in assignment_targets(statement)} - {None}
+        uses += [
+            n for n in ast.walk(editing.enclosing(module, statement)) if getattr(n, "id", None) in locals_
+        ]
+    return not any(_needs_tensor(module, use) for use in uses)
+
+
+def _needs_tensor(module: Module, read: ast.AST) -> bool:
+    """What works on a tensor but not on every kind of variable."""
+    parent = module.parents[read]
+    if isinstance(parent, ast.Attribute):
+        is_plain_dtype = parent.attr == "dtype" and not isinstance(
+            module.parents[parent], (ast.Attribute, ast.Compare)
+        )
+        return parent.attr not in ("shape", "numpy") and not is_plain_dtype
+    if isinstance(parent, ast.Call):
+        return getattr(parent.func, "id", "") in ("len", "isinstance", "list", "zip", "enumerate", "sum")
+    if isinstance(parent, ast.AugAssign):
+        return parent.target is read
+    is_unpacked = (
+        isinstance(parent, ast.Assign) and parent.value is read and isinstance(parent.targets[0], ast.Tuple)
+    )
+    return is_unpacked or isinstance(parent, (ast.FormattedValue, ast.Starred))
+
+
+class Helper:
+    """The function that keeps a variable, added once to each module that comes to call it."""
+
+    def __init__(self) -> None:
+        self._names: dict[Module, str] = {}
+        self._edits: list[Edit] = []
+
+    def edits(self) -> Iterator[Edit]:
+        return iter(dict.fromkeys(self._edits))
+
+    def tensorflow(self, module: Module, at: ast.AST) -> str:
+        name, imports = editing.tensorflow_alias(module, at)
+        self._edits += imports
+        return name
+
+    def _name(self, module: Module) -> str:
+        if module not in self._names:
+            self._names[module] = _existing(module) or self._add(module)
+        return self._names[module]
+
+    def _add(self, module: Module) -> str:
+        """Above the first class, so that every fix in the module asks for the same edit."""
+        first = next(s for s in module.tree.body if any(isinstance(n, ast.ClassDef) for n in ast.walk(s)))
+        name = editing.fresh_name(module, _NAME)
+        code = _HELPER.format(name=name, docstring=_DOCSTRING, tf=self.tensorflow(module, first))
+        code = code.replace("\t", editing.indent_unit(module))
+        self._edits.append(editing.insert(module, text.comments_start(module, first), code + "\n\n"))
+        return name
+
+    def call(self, module: Module, call: ast.expr) -> str:
+        """The conversion, through the helper."""
+        assert isinstance(call, ast.Call)
+        argument = converted(call)
+        holder = next((k for k in call.keywords if k.value is argument), argument)
+        assert argument is not None and holder is not None
+        convert, name = text_of(module, call.func), self._name(module)
+        first = min([*call.args, *call.keywords], key=lambda part: span(module, part))
+        value = f"{text_of(module, argument)}, {convert}"
+        if holder is first:
+            new = text.swapped(module, *span(module, call), {call.func: name, holder: value})
+            return text.realigned(text_of(module, call), new)
+        rest = [text_of(module, keyword) for keyword in call.keywords if keyword is not holder]
+        return f"{name}({', '.join([value, *rest])})"
+
+    def at_use(self, module: Module, call: ast.Call, kept: str) -> dict[ast.AST, str]:
+        """The swaps that make the conversion read the kept value. `tf.constant` would cut it again."""
+        argument, dtype = converted(call), _dtype(module, call)
+        assert argument is not None
+        if _op(module, call) != "constant":
+            return {argument: kept}
+        tf = self.tensorflow(module, call)
+        return {
+            call: f"{tf}.cast({kept}, {text_of(module, dtype)})"
+            if dtype
+            else f"{tf}.convert_to_tensor({kept})"
+        }
+
+
+def is_in_helper(node: Node) -> bool:
+    """Whether the helper converted one value. The analysis cannot always tell that it would have kept it."""
+    frame = node.site.frame
+    if not (frame.function and _DOCSTRING in node.site.module.lines_of(frame.function.syntax)):
+        return False
+    return not isinstance(frame.scope.slots.get("value"), Seq)
+
+
+def _existing(module: Module) -> str:
+    for statement in module.tree.body:
+        if isinstance(statement, ast.FunctionDef) and _DOCSTRING in module.lines_of(statement):
+            return statement.name
+    return ""

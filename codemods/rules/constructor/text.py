@@ -1,0 +1,81 @@
+"""Source text with parts of it swapped, and the comments that belong to a statement."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+
+from gradfix.codemods.flow.modules import Module
+from gradfix.codemods.rules.editing import ends_line, line_end, line_start, span, starts_line
+
+Swaps = Mapping[ast.AST, str]
+
+
+def swapped(module: Module, start: int, end: int, swaps: Swaps) -> str:
+    """The text between two offsets. Where swaps nest, the outer one wins."""
+    text, pieces = module.document.text, []
+    places = sorted((*span(module, syntax), new) for syntax, new in swaps.items())
+    for low, high, new in sorted(places, key=lambda place: (place[0], -place[1])):
+        if start <= low and high <= end:
+            pieces += [text[start:low], new]
+            start = high
+    return "".join([*pieces, text[start:end]])
+
+
+def value_start(module: Module, statement: ast.Assign | ast.AnnAssign) -> int:
+    """Where the right-hand side begins, with any brackets around it."""
+    last = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.annotation
+    equals = re.compile(r"(?:[\s),\\]|#.*)*=[ \t]*")
+    match = equals.match(module.document.text, span(module, last)[1])
+    assert match
+    return match.end()
+
+
+def comments_start(module: Module, statement: ast.stmt) -> int:
+    """The offset of the comment lines just above a statement, or else of its own line."""
+    starts, text = module.document.line_starts, module.document.text
+    start = line_start(module, statement)
+    if not starts_line(module, statement):
+        return start
+    siblings = ast.iter_child_nodes(module.parents[statement])
+    floor = max((end for s in siblings if (end := getattr(s, "end_lineno", 0)) < statement.lineno), default=0)
+    line = starts.index(start)
+    while line > floor and text[starts[line - 1] : starts[line]].lstrip().startswith("#"):
+        line -= 1
+    return starts[line]
+
+
+def comments_above(module: Module, statement: ast.stmt) -> list[str]:
+    above = module.document.text[comments_start(module, statement) : line_start(module, statement)]
+    return [line.strip() for line in above.split("\n")[:-1]]
+
+
+def comment_after(module: Module, statement: ast.stmt) -> str:
+    if not ends_line(module, statement):
+        return ""
+    rest = module.document.text[span(module, statement)[1] : line_end(module, statement) - 1]
+    return rest.replace(";", "", 1) if rest.lstrip().startswith(";") else rest
+
+
+def realigned(old: str, new: str) -> str:
+    """Keep lines that were aligned with an opening bracket so, after the text before it has changed."""
+    (old_first, *_), (new_first, *rest) = old.split("\n"), new.split("\n")
+    if not rest or old_first.rstrip().endswith(tuple("([{\\")) or '"""' in new or "'''" in new:
+        return new
+    shift = _last_open_bracket(new_first) - _last_open_bracket(old_first)
+    if any(line.strip() and not line.startswith(" " * max(-shift, 1)) for line in rest):
+        return new
+    return "\n".join(
+        [new_first, *(" " * shift + line[max(-shift, 0) :] if line.strip() else line for line in rest)]
+    )
+
+
+def _last_open_bracket(line: str) -> int:
+    opened = []
+    for column, character in enumerate(line):
+        if character in "([{":
+            opened.append(column)
+        elif character in ")]}" and opened:
+            opened.pop()
+    return opened[-1] if opened else 0

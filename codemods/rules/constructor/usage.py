@@ -1,0 +1,232 @@
+"""Who else in the project reads or writes an attribute of a class."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+import weakref
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from gradfix.codemods.findings import InputError
+from gradfix.codemods.flow.cuts import Cut
+from gradfix.codemods.flow.modules import Module, Modules, assignment_targets, statements_in
+from gradfix.codemods.flow.values import Instance, Value
+from gradfix.codemods.rules.constructor.body import MUTATORS, parameters
+from gradfix.codemods.rules.constructor.homes import Home
+from gradfix.codemods.rules.editing import enclosing
+
+_FILES: weakref.WeakKeyDictionary[Modules, dict[Path, bytes]] = weakref.WeakKeyDictionary()
+_MIXED = rb"mixed_b?float16"
+
+
+@dataclass(eq=False)
+class Mention:
+    """`method` is set where the class, or a relative of it, mentions the attribute on `self`."""
+
+    module: Module
+    syntax: ast.expr
+    method: ast.FunctionDef | None
+
+    @property
+    def statement(self) -> ast.AST:
+        return enclosing(self.module, self.syntax, (ast.stmt,))
+
+    @property
+    def place(self) -> str:
+        return f"`{self.method.name}`" if self.method else "code outside the class"
+
+
+@dataclass
+class Usage:
+    """Mentions outside the constructor. `distant` ones are in files that never name the class."""
+
+    reads: list[Mention] = field(default_factory=list)
+    writes: list[Mention] = field(default_factory=list)
+    by_name: bool = False  # `getattr` or `hasattr` may ask for it.
+    declared: bool = False  # A class body binds the name.
+    distant_read: bool = False
+    distant_write: bool = False
+
+
+class Relatives:
+    """A class with its ancestors and descendants, and the files that can see one of them."""
+
+    def __init__(self, modules: Modules, home: Home, cuts: list[Cut]) -> None:
+        self._modules = modules
+        self._home = home
+        self._cuts = cuts
+        self._usages: dict[str, Usage] = {}
+        walked = [site.module for cut in cuts for site in cut.request.site.stack()]
+        self.classes = {cls.syntax: cls.namespace.module for cls in home.lineage}
+        # The walk's own trees come first, so that its syntax can be recognised in them.
+        self._near = {module.path: module for module in (*walked, *self.classes.values(), home.module)}
+        self._find_descendants()
+
+    @property
+    def _files(self) -> dict[Path, bytes]:
+        if self._modules not in _FILES:
+            files = _FILES[self._modules] = {}
+            for path in self._modules.project.files:
+                with contextlib.suppress(InputError):
+                    files[path] = self._modules.project.data(path)
+        return _FILES[self._modules]
+
+    def _find_descendants(self) -> None:
+        pending = [(self._home.owner.syntax, self._home.module)]
+        visited = set()
+        while pending:
+            parent, origin = pending.pop()
+            visited.add(parent)
+            for module in self._naming(parent.name, origin):
+                self._near[module.path] = module
+                statements = list(statements_in(module.tree.body, nested=True))
+                imports = (a for s in statements if isinstance(s, ast.ImportFrom) for a in s.names)
+                spellings = {parent.name, *(a.asname for a in imports if a.name == parent.name and a.asname)}
+                for cls in (s for s in statements if isinstance(s, ast.ClassDef) and s not in visited):
+                    if any(spellings.intersection(re.findall(r"\w+", ast.unparse(b))) for b in cls.bases):
+                        self.classes[cls] = module
+                        pending.append((cls, module))
+                        self._add_mixins(cls, module)
+
+    def _add_mixins(self, cls: ast.ClassDef, module: Module) -> None:
+        for base in cls.bases:
+            for statement in module.bindings.get(getattr(base, "id", ""), ()):
+                if isinstance(statement, ast.ClassDef):
+                    self.classes.setdefault(statement, module)
+
+    def _naming(self, name: str, origin: Module) -> list[Module]:
+        found, word = [origin], name.encode()
+        named = re.compile(rb"%b\b(?<!\w%b)" % (word, word))
+        for path, data in self._files.items():
+            if path != origin.path and word in data and named.search(data):
+                namesake = (
+                    b"class %b(" % word in data and b".%b" % word not in data and word + b" as" not in data
+                )
+                if not namesake and (module := self._near.get(path) or self._modules.at(path)):
+                    found.append(module)
+        return found
+
+    def is_descendant(self, cls: ast.AST) -> bool:
+        lineage = [ancestor.syntax for ancestor in self._home.owner.lineage]
+        return cls in self.classes and cls not in lineage
+
+    @cached_property
+    def attribute_names(self) -> set[str]:
+        return {word for cls, module in self.classes.items() for word in _members(module, cls)}
+
+    @cached_property
+    def uses_mixed_precision(self) -> bool:
+        if any(re.search(_MIXED, module.document.data) for module in self._near.values()):
+            return True
+        policy = re.compile(rb"(?m)^[\w.]*set_(global|dtype)_policy\(.*" + _MIXED)
+        return any(b"_policy(" in data and policy.search(data) for data in self._files.values())
+
+    @cached_property
+    def may_build_in_graph(self) -> bool:
+        traced = any(re.search(r"[@.]function\b", module.document.text) for module in self._near.values())
+        return traced or any(cut.request.style == "fit" for cut in self._cuts)
+
+    def usage(self, name: str) -> Usage:
+        if name not in self._usages:
+            usage = self._usages[name] = Usage()
+            for module in self._near.values():
+                if name in module.document.text:
+                    self._search(module, name, usage)
+            for cls, module in self.classes.items():
+                usage.declared |= _declares(cls, name)
+                usage.by_name |= bool(
+                    re.search(r"getattr\(self, [^'\"]|__dict__|vars\(", module.lines_of(cls))
+                )
+            self._search_distant(name, usage)
+        return self._usages[name]
+
+    def _search(self, module: Module, name: str, usage: Usage) -> None:
+        for node in module.parents:
+            if isinstance(node, ast.Attribute) and node.attr == name:
+                self._note(module, node, node.value, usage, writes=_is_written(module, node))
+            elif isinstance(node, ast.Constant) and node.value == name:
+                call = module.parents[node]
+                if isinstance(call, ast.Call) and call.args[1:2] == [node]:
+                    verb = getattr(call.func, "id", "")
+                    usage.by_name |= verb in ("getattr", "hasattr")
+                    if verb in ("setattr", "delattr"):
+                        self._note(module, call, call.args[0], usage, writes=True)
+
+    def _note(self, module: Module, node: ast.expr, owner: ast.expr, usage: Usage, *, writes: bool) -> None:
+        method, cls = _method_around(module, node)
+        on_self = method is not None and [getattr(owner, "id", "")] == parameters(method.args)[:1]
+        if on_self and (cls not in self.classes or method is self._home.function):
+            return
+        if on_self or not self._is_stranger(module, owner, cls):
+            (usage.writes if writes else usage.reads).append(
+                Mention(module, node, method if on_self else None)
+            )
+
+    def _is_stranger(self, module: Module, owner: ast.expr, cls: ast.AST | None) -> bool:
+        """Whether the walk saw an object of an unrelated class here."""
+        value = self._value(module, owner, cls)
+        return isinstance(value, Instance) and not (value.cls and value.cls.syntax in self.classes)
+
+    def _value(self, module: Module, syntax: ast.expr, cls: ast.AST | None) -> Value | None:
+        if isinstance(syntax, ast.Attribute):
+            owner = self._value(module, syntax.value, cls)
+            return owner.slots.get(syntax.attr) if isinstance(owner, Instance) else None
+        if not isinstance(syntax, ast.Name):
+            return None
+        if cls in self.classes and syntax.id == self._home.body.me:
+            return self._home.instance
+        scope = enclosing(module, syntax)
+        if scope is self._home.function:
+            return self._home.frame.scope.slots.get(syntax.id)
+        if scope is module.tree and len(module.bindings.get(syntax.id, ())) == 1:
+            for site in self._cuts[0].request.site.stack():
+                if site.module is module:
+                    return site.frame.namespace.scope.slots.get(syntax.id)
+        return None
+
+    def _search_distant(self, name: str, usage: Usage) -> None:
+        word = b"." + name.encode()
+        mention = re.compile(rb"%b\b(?<!self%b)(\s*[-+*/]?=(?!=))?" % (re.escape(word), re.escape(word)))
+        for path, data in self._files.items():
+            if path not in self._near and word in data:
+                for match in mention.finditer(data):
+                    usage.distant_read = True
+                    usage.distant_write |= bool(match[1])
+
+
+def _members(module: Module, cls: ast.ClassDef) -> list[str]:
+    declared = [getattr(t, "id", "") for statement in cls.body for t in assignment_targets(statement)]
+    return [*declared, *re.findall(r"(?:\.|def |[\"'])(\w+)", module.lines_of(cls))]
+
+
+def _declares(cls: ast.ClassDef, name: str) -> bool:
+    for statement in statements_in(cls.body):
+        bound = [getattr(target, "id", "") for target in assignment_targets(statement)]
+        only_a_type = isinstance(statement, ast.AnnAssign) and not statement.value and not cls.decorator_list
+        if (
+            "__slots__" in bound
+            or getattr(statement, "name", "") == name
+            or (name in bound and not only_a_type)
+        ):
+            return True
+    return False
+
+
+def _method_around(module: Module, syntax: ast.AST) -> tuple[ast.FunctionDef | None, ast.AST | None]:
+    while (parent := module.parents.get(syntax)) is not None:
+        if isinstance(parent, ast.ClassDef) and isinstance(syntax, ast.FunctionDef):
+            return syntax, parent
+        syntax = parent
+    return None, None
+
+
+def _is_written(module: Module, node: ast.AST) -> bool:
+    parent = module.parents[node]
+    if not isinstance(getattr(node, "ctx", None), ast.Load):
+        return True
+    if isinstance(parent, ast.Subscript) and parent.value is node:
+        return _is_written(module, parent)
+    return isinstance(parent, ast.Attribute) and (parent.attr in MUTATORS or parent.attr.startswith("assign"))
