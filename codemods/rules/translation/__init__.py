@@ -1,0 +1,1 @@
+"""NumPy code on a gradient path, written again with TensorFlow ops."""

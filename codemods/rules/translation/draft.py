@@ -1,0 +1,112 @@
+"""The rewrites decided so far, and the edits that make them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gradfix.codemods.findings import Edit
+from gradfix.codemods.rules import editing
+from gradfix.codemods.rules.translation import code
+from gradfix.codemods.rules.translation.code import Code, Untranslatable
+from gradfix.codemods.rules.translation.record import Record
+
+
+@dataclass(frozen=True)
+class Form:
+    """A template with what fills its holes: the user's expressions, as rewritten, other forms, or text."""
+
+    template: str
+    holes: Mapping[str, ast.expr | Form | str]
+
+
+class Draft:
+    """`certain` turns False where the rewrite rests on something that could not be checked."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.certain = True
+        self.forms: dict[ast.AST, Form] = {}
+        self._wrappers: dict[ast.AST, list[Form]] = {}
+        self._imports: dict[Edit, None] = {}
+
+    def wrap(self, syntax: ast.expr, template: str, **holes: ast.expr | Form | str) -> None:
+        """Put a template around the expression, which is its `x`."""
+        wrappers = self._wrappers.setdefault(syntax, [])
+        if all(wrapper.template != template for wrapper in wrappers):
+            wrappers.append(Form(template, holes))
+
+    def text(self, syntax: ast.expr) -> str:
+        return self._render(syntax).text(self.record.module_of(syntax))
+
+    def roots(self) -> list[ast.expr]:
+        """The outermost expressions that change."""
+        changed = [syntax for syntax in self.forms | self._wrappers if isinstance(syntax, ast.expr)]
+        inner = {child for syntax in changed for child in ast.walk(syntax) if child is not syntax}
+        return [syntax for syntax in changed if syntax not in inner]
+
+    def edits(self) -> tuple[Edit, ...]:
+        found: list[Edit] = []
+        for root in self.roots():
+            module = self.record.module_of(root)
+            found += code.edits(module, editing.span(module, root), self._in_place(root))
+        return (*self._imports, *found)
+
+    def _in_place(self, syntax: ast.expr) -> Code:
+        new, parent = self._render(syntax), self.record.parent(syntax)
+        module = self.record.module_of(syntax)
+        if code.is_tight(syntax) and code.needs_tight(parent, syntax):
+            return new.enclosed()
+        text = new.text(module)
+        if "\n" in text and editing.stands_alone(editing.text_of(module, syntax)):
+            return new if editing.stands_alone(text) else Code(new.pieces, tight=False).enclosed()
+        return new
+
+    def _render(self, syntax: ast.expr) -> Code:
+        form = self.forms.get(syntax)
+        result = self._fill(form, syntax) if form else self._as_written(syntax)
+        for wrapper in self._wrappers.get(syntax, ()):
+            result = self._fill(wrapper, syntax, result)
+        return result
+
+    def _as_written(self, syntax: ast.expr) -> Code:
+        module = self.record.module_of(syntax)
+        cursor, end = editing.span(module, syntax)
+        pieces: list[str | code.Span] = []
+        for child in sorted(self._changed_in(syntax), key=lambda child: editing.span(module, child)):
+            start, stop = editing.span(module, child)
+            pieces += [(cursor, start), *self._in_place(child).pieces]
+            cursor = stop
+        return Code((*pieces, (cursor, end)), code.is_tight(syntax))
+
+    def _changed_in(self, syntax: ast.AST) -> Iterator[ast.expr]:
+        for child in ast.iter_child_nodes(syntax):
+            if isinstance(child, ast.expr) and (child in self.forms or child in self._wrappers):
+                yield child
+            else:
+                yield from self._changed_in(child)
+
+    def _fill(self, form: Form, at: ast.expr, inner: Code | None = None) -> Code:
+        holes = {"x": inner} if inner else {}
+        names = code.names_in(form.template)
+        for name, filling in form.holes.items():
+            if isinstance(filling, Form):
+                holes[name] = self._fill(filling, at)
+            elif isinstance(filling, str):
+                holes[name] = Code((filling,))
+            else:
+                holes[name] = self._render(filling)
+                if names.count(name) > 1 and not self._can_repeat(filling):
+                    raise Untranslatable(
+                        f"TensorFlow needs `{ast.unparse(filling)}` twice here: give it a name first."
+                    )
+        if "tf" in names:
+            alias, imports = editing.tensorflow_alias(self.record.module_of(at), at)
+            self._imports |= dict.fromkeys(imports)
+            holes["tf"] = Code((alias,))
+        return code.fill(form.template, holes)
+
+    def _can_repeat(self, syntax: ast.expr) -> bool:
+        effects = (n for n in ast.walk(syntax) if isinstance(n, (ast.Call, ast.NamedExpr, ast.Yield)))
+        return all(effect in self.forms for effect in effects)
