@@ -19,7 +19,6 @@ from gradfix.lsp.snapshot import Snapshot
 
 QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.gradfix"
-FIX_ALL_COMMAND = "gradfix.fixAll"
 FIX_ALL_TITLE = "gradfix: apply every safe fix"
 
 
@@ -32,20 +31,20 @@ class Actions:
     versioned: bool
 
     def offered(
-        self, cell: int | None, span: types.Range, only: Sequence[str] | None
+        self, cell: int | None, span: types.Range, context: types.CodeActionContext
     ) -> list[types.CodeAction]:
-        actions = list(self._quick_fixes(cell, span)) if _asks_for(only, QUICK_FIX) else []
-        if only and _asks_for(only, FIX_ALL):
+        actions = list(self._quick_fixes(cell, span)) if _asks_for(context.only, QUICK_FIX) else []
+        if _asks_for(context.only, FIX_ALL) and (context.only or self._suits_the_menu(context)):
             with contextlib.suppress(InputError):  # Saving half-typed code is no error.
                 if edit := self.fix_all(unsafe=False)[1]:
                     actions.append(types.CodeAction(FIX_ALL_TITLE, FIX_ALL, edit=edit))
-        elif not only and any(_is_safe(mark) for mark in self.snapshot.analysis(self.path).marks):
-            # Editors ask at each move of the cursor, so the work waits until this is chosen.
-            command = types.Command(
-                FIX_ALL_TITLE, FIX_ALL_COMMAND, arguments=[self.snapshot.files[self.path].uri]
-            )
-            actions.append(types.CodeAction(FIX_ALL_TITLE, FIX_ALL, command=command))
         return actions
+
+    def _suits_the_menu(self, context: types.CodeActionContext) -> bool:
+        """Fixing everything takes several checks, and some editors ask at each move of the cursor."""
+        marks = self.snapshot.analysis(self.path).marks
+        asked = context.trigger_kind != types.CodeActionTriggerKind.Automatic
+        return asked and any(mark.finding.fix and mark.finding.fix.safety == "safe" for mark in marks)
 
     def fix_all(self, *, unsafe: bool) -> tuple[Patch, types.WorkspaceEdit | None]:
         """What `gradfix fix FILE` would do. Raises InputError."""
@@ -117,8 +116,3 @@ class Actions:
 
 def _asks_for(only: Sequence[str] | None, kind: str) -> bool:
     return not only or any(not wanted or f"{kind}.".startswith(f"{wanted}.") for wanted in only)
-
-
-def _is_safe(mark: Mark) -> bool:
-    fix, path = mark.finding.fix, mark.finding.location.path
-    return fix is not None and fix.safety == "safe" and all(edit.path == path for edit in fix.edits)

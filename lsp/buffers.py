@@ -71,6 +71,10 @@ class OpenFile:
         try:
             _, encoding = decode(text[:1000].encode("ascii", "ignore"))
             return Document(self.path, text.encode(encoding))
+        except UnicodeEncodeError as error:
+            raise InputError(
+                self.path, f"holds {text[error.start]!r}, which cannot be saved as {encoding}"
+            ) from None
         except (FormatError, UnicodeError) as error:
             raise InputError(self.path, str(error)) from None
 

@@ -11,11 +11,12 @@ from lsprotocol import types
 from gradfix.codemods.findings import InputError
 from gradfix.codemods.patch.loop import Patch
 from gradfix.lsp import errors
-from gradfix.lsp.actions import FIX_ALL_COMMAND, FIX_ALL_TITLE, Actions
+from gradfix.lsp.actions import FIX_ALL_TITLE, Actions
 from gradfix.lsp.buffers import file_path
 from gradfix.lsp.session import Session
 from gradfix.lsp.verification import Verifier
 
+FIX_ALL_COMMAND = "gradfix.fixAll"
 VERIFY_COMMAND = "gradfix.verify"
 COMMANDS = (FIX_ALL_COMMAND, VERIFY_COMMAND)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
-from pygls.exceptions import JsonRpcException, JsonRpcServerNotInitialized
+from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams, JsonRpcServerNotInitialized
 from pygls.lsp.server import LanguageServer
 
 from gradfix import __version__
@@ -49,6 +49,13 @@ class Server(LanguageServer):
     @cached_property
     def verifier(self) -> Verifier:
         return Verifier(self.session)
+
+    def report_server_error(self, error: Exception, source: Any) -> None:
+        """A client's malformed message is nothing that its user can mend."""
+        if isinstance(error, JsonRpcInvalidParams):
+            self.window_log_message(types.LogMessageParams(types.MessageType.Warning, str(error)))
+        else:
+            super().report_server_error(error, source)
 
 
 server = Server()
@@ -164,9 +171,7 @@ async def _code_actions(ls: Server, params: types.CodeActionParams) -> list[type
         return []
     (file, cell), versioned = found, ls.session.takes_versions
     return await ls.session.compute_current(
-        lambda snapshot: Actions(snapshot, file.path, versioned).offered(
-            cell, params.range, params.context.only
-        )
+        lambda snapshot: Actions(snapshot, file.path, versioned).offered(cell, params.range, params.context)
     )
 
 

@@ -78,7 +78,7 @@ class Snapshot:
             return Analysis(project, seen, ())
         evidence = frozenset(one.evidence for one in current if one.evidence)
         options = replace(project.settings.options(jobs=1), evidence=evidence)
-        report = check(project, options)
+        report = check(project, options, fix_anywhere=True, glance=self._projects.glance)
         return Analysis(project, marks.joined(report.findings, seen), report.errors)
 
     def _still_holds(self, sighting: marks.Sighting) -> bool:
