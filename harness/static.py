@@ -1,5 +1,6 @@
 """Let the static analysis explain what the run could not."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gradfix.codemods.check import check
@@ -13,30 +14,37 @@ _NOT_CUTS = frozenset({"none-gradient", "unused-source"})
 
 
 def joined(program: Program, sources: list[Source], unexplained: set[int]) -> list[Source]:
-    """The sources, with those at these indexes `lost` where a finding names their gradient call and them."""
+    """The sources, with those at these indexes `lost` where a finding at their gradient call explains it."""
     places = [
         place for index in unexplained for place in (sources[index].request, sources[index].created) if place
     ]
     project = open_project({place.path for place in places}, program.overlay)
     findings = check(project, Options(ignore=_NOT_CUTS)).findings
-    return [_explained(one, findings) if index in unexplained else one for index, one in enumerate(sources)]
+    lost = [Place(source.path, source.line, source.cell) for source in sources if source.status == "lost"]
+    unclaimed = [one for one in findings if not any(_holds(one.location, place) for place in lost)]
+    return [
+        _explained(one, findings, unclaimed) if index in unexplained else one
+        for index, one in enumerate(sources)
+    ]
 
 
-def _explained(source: Source, findings: tuple[Finding, ...]) -> Source:
-    for finding in findings:
-        requests, starved = (
-            [r.location for r in finding.related if r.role == role] for role in ("request", "source")
-        )
-        at_request = any(holds(location, source.request) for location in requests)
-        if at_request and source.created and any(holds(location, source.created) for location in starved):
-            cut = finding.location
-            located = replace(source, path=cut.path, line=cut.line, cell=cut.cell, rule=finding.rule)
-            return replace(located, status="lost", fails=True, message=finding.message, advice=finding.advice)
-    return source
+def _explained(source: Source, findings: Sequence[Finding], unclaimed: Sequence[Finding]) -> Source:
+    here = [finding for finding in findings if _names(finding, "request", source.request)]
+    matches = [finding for finding in here if source.created and _names(finding, "source", source.created)]
+    if source.fails or source.status == "zero":
+        # A layer's weights are created far from the line that the analysis knows them by.
+        matches += [finding for finding in here if finding in unclaimed]
+    if not matches:
+        return source
+    finding, cut = matches[0], matches[0].location
+    located = replace(source, path=cut.path, line=cut.line, cell=cut.cell, rule=finding.rule)
+    return replace(located, status="lost", fails=True, message=finding.message, advice=finding.advice)
 
 
-def holds(location: Location, place: Place) -> bool:
-    return (location.path, location.cell) == (
-        place.path,
-        place.cell,
-    ) and location.line <= place.line <= location.end_line
+def _names(finding: Finding, role: str, place: Place) -> bool:
+    return any(related.role == role and _holds(related.location, place) for related in finding.related)
+
+
+def _holds(location: Location, place: Place) -> bool:
+    same_text = location.path == place.path and location.cell == place.cell
+    return same_text and location.line <= place.line <= location.end_line

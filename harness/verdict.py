@@ -168,8 +168,10 @@ def _notes(observation: Observation, locate: Locate) -> Iterable[str]:
         yield "gradient calls that never ran: " + _some(
             [spelled(locate(*line)) for line in observation.never_run]
         )
-    if observation.diverted:
-        paths = {Path(name) for name in observation.diverted}
+    caches = {Path(os.path.expanduser("~"), name) for name in (".cache", ".config")}
+    if paths := {
+        path for path in map(Path, observation.diverted) if caches.isdisjoint((path, *path.parents))
+    }:
         outermost = sorted(_near(path) for path in paths if paths.isdisjoint(path.parents))
         yield f"changes to files were diverted and discarded (--allow-writes keeps them): {_some(outermost)}"
 

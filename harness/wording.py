@@ -14,7 +14,7 @@ _CUTS = {
         "Compute it in `call`, or in a property, so that the tape sees it on every step.",
     ),
     "non-differentiable-op": (
-        "{what} has no usable gradient, and every path crosses a cut",
+        "{what} has no usable gradient",
         "Use a smooth stand-in, such as softmax for argmax or a sigmoid for a comparison, or pass the "
         "gradient straight through: `x + tf.stop_gradient(hard - x)`.",
     ),

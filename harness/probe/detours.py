@@ -39,6 +39,11 @@ def can_return(escape: Stack, entry: Stack) -> bool:
     return any(statement in carriers or statement.reads & attributes for statement in statements if statement)
 
 
+def stores_attribute(frame: Frame) -> bool:
+    statement = _statement_at(frame)
+    return statement is not None and any(name.startswith(".") for name in statement.writes)
+
+
 @functools.lru_cache(maxsize=1024)
 def _carriers(stack: Stack) -> tuple[set[Statement], set[str]]:
     carriers: set[Statement] = set()

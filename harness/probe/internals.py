@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 from .patches import Patches
@@ -87,6 +88,10 @@ def layers_of(variable: Any) -> list[Any]:
 def replica_number(context: Any) -> int:
     number = getattr(context, "_replica_id_in_sync_group", 0)
     return number if isinstance(number, int) else 0
+
+
+def is_creating_variable(frames: Iterable[FrameType]) -> bool:
+    return any(frame.f_code.co_name == "_init_from_args" for frame in frames)
 
 
 def is_blank(tape: Any) -> bool:

@@ -11,7 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from . import internals
+from .detours import stores_attribute
 from .frames import Frame, Stack
+from .layers import MADE_HERE
 from .ledger import Event, Request, Slot
 from .observer import Listener, Observer
 from .patches import Patches
@@ -22,7 +24,7 @@ from .variables import is_symbolic, is_variable
 _COPIES = {"ReadVariableOp", "Identity", "Cast", "Pack", "NumPy"}
 _VIEWS = _COPIES | {"StridedSlice", "Slice", "GatherV2", "ResourceGather", "Reshape", "Squeeze", "ExpandDims"}
 _VIEWS |= {"Transpose", "ConcatV2", "Unpack", "Split", "SplitV"}
-_FORWARD = ("call", "__call__", "forward")
+_FORWARD = ("call", "__call__", "forward", MADE_HERE)
 
 
 def start_locating(
@@ -141,9 +143,8 @@ class _Case:
             there = [edge.op for edge in path if edge.op.stack[: len(stack)] == stack]
             if not any(op.kind == "create" for op in there):
                 copied = all(op.name in _COPIES for op in there) and self._was_passed_in(source, stack)
-                return self._cause(
-                    "variable-snapshot" if copied else "derived-weight", stack, stack[-1].function, path
-                )
+                rule = "variable-snapshot" if copied else "derived-weight"
+                return self._cause(rule, _to_the_store(first.op.stack, len(stack)), stack[-1].function, path)
         # A line outside the tape that also leaves TensorFlow would not be repaired by moving it.
         first = next(
             (e for e in cuts if e.cut != "outside" and e.op.stack[-1:] == first.op.stack[-1:]), first
@@ -190,12 +191,19 @@ class _Case:
         home = self._tape.stack[-1] if self._tape and self._tape.stack else None
         for depth in range(len(stack), 0, -1):
             if home and (stack[depth - 1].path, stack[depth - 1].function) == (home.path, home.function):
-                return stack[:depth]
+                return _to_the_store(stack, depth)
         return tuple(itertools.takewhile(lambda frame: frame.function not in _FORWARD, stack)) or stack
 
     def _cause(self, rule: str | None, stack: Stack, what: str, path: list[Edge]) -> Event:
         place = (stack or self._request)[-1]
         return {"rule": rule, "place": place[:2], "what": what, "chain": _chain(path, stack)}
+
+
+def _to_the_store(stack: Stack, depth: int) -> Stack:
+    """The stack to this depth, or on into a helper whose own line keeps the value on an object."""
+    helpers = itertools.takewhile(lambda frame: frame.function not in _FORWARD, stack[depth:])
+    storing = [below for below, frame in enumerate(helpers, depth + 1) if stores_attribute(frame)]
+    return stack[: max(storing, default=depth)]
 
 
 def _chain(path: list[Edge], cut: Stack) -> list[tuple[tuple[str, int], str, bool]]:
@@ -211,7 +219,15 @@ def _chain(path: list[Edge], cut: Stack) -> list[tuple[tuple[str, int], str, boo
         names = list(
             dict.fromkeys(_display(edge.op) for edge in edges if edge.op.name != "ReadVariableOp")
         ) or ["read"]
-        what = ", ".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
+        what = ", ".join(
+            names
+            if len(names) <= 4
+            else [
+                *names[:2],
+                "...",
+                _display(next((edge for edge in edges if edge.cut not in ("", "outside")), edges[-1]).op),
+            ]
+        )
         links.append((place, what, any(edge.cut for edge in edges)))
     at = next((index for index, link in enumerate(links) if cut and link[0] == cut[-1][:2]), 0)
     return [link for index, link in enumerate(links) if index in (0, len(links) - 1) or abs(index - at) <= 1]

@@ -7,7 +7,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -22,6 +22,7 @@ from .variables import Variables, is_symbolic
 # TensorFlow's own code asks on the user's behalf only from these.
 _ON_BEHALF = ("tensorflow.python.training.", "tensorflow.python.keras.", "tensorflow.python.autograph.")
 _PLUMBING = ("tensorflow.python.util.", "tensorflow.python.ops.gradients_impl")
+_Measured = TypeVar("_Measured")
 
 
 class Listener:
@@ -200,13 +201,24 @@ class Observer:
             self.listener.answered(request, tape, target, sources, found)
             if len(present) < len(sources):
                 self._sgd.expect_none_from(request.site.number)
-            if raised or not (tf.executing_eagerly() or _can_hold_a_meter()):
-                self.ledger.count(request, None)
-            elif tf.executing_eagerly():
-                self.ledger.count(request, measure(target, present) if self.ledger.is_news(request) else None)
+            if tf.executing_eagerly() and not raised:
+                reading = _attempt(measure, target, present) if self.ledger.is_news(request) else None
+                self.ledger.count(request, reading)
                 self.after_step()
+            elif not raised and _can_hold_a_meter() and (meter := _attempt(Meter, target, present)):
+                self._traces.append((request, meter))
             else:
-                self._traces.append((request, Meter(target, present)))
+                self.ledger.count(request, None)
+
+
+def _attempt(
+    measuring: Callable[[Any, list[Any]], _Measured], target: Any, gradients: list[Any]
+) -> _Measured | None:
+    """A value of a kind that cannot be measured must not crash the program."""
+    try:
+        return measuring(target, gradients)
+    except (TypeError, ValueError, NotImplementedError, tf.errors.OpError):
+        return None
 
 
 def _stop_filling(call: inspect.BoundArguments) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -27,4 +28,6 @@ class Patches(contextlib.ExitStack):
             return hook(original, *args, **kwargs)
 
         vars(wrapper)["autograph_info__"] = None  # AutoGraph must not convert the probe.
+        with contextlib.suppress(ValueError, TypeError):  # Keras reads signatures without unwrapping.
+            vars(wrapper)["__signature__"] = inspect.signature(original)
         self.replace(owner, name, wrapper)

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from . import internals
 from .frames import Frames, Stack, calls, module_of
+from .layers import Layers
 from .patches import Patches
 from .variables import is_differentiable
 
@@ -87,6 +88,7 @@ class Tracer:
         self.gave_gradient: dict[tuple[str, int], bool] = {}
         self.clock = itertools.count()
         self._frames = frames
+        self._layers = Layers(frames)
         self._thread = _PerThread()
         self._versions: dict[int, int] = {}
         self._captured: dict[int, int] = {}
@@ -107,6 +109,7 @@ class Tracer:
         }
         for key, hook in hooks.items():
             internals.hook(patches, key, hook)
+        self._layers.install(patches)
         patches.wrap(tf.GradientTape, "watch", self._on_watch)
         register, backward = internals.find("register_backward"), internals.find("backward")
         register(lambda *args: self._on_backward(backward, *args))
@@ -141,6 +144,7 @@ class Tracer:
 
     def _op(self, kind: str, name: str, inputs: Sequence[int | None], *, always_taped: bool = False) -> Op:
         stack, thread = self._frames.stack(), self._thread
+        stack += self._layers.running() if kind == "op" else ()
         tapes = thread.tapes if always_taped or not internals.find("paused")() else ()
         predicting = any(
             frame.f_code.co_name in _PREDICTING and "keras" in module_of(frame) for frame in calls()
@@ -166,7 +170,7 @@ class Tracer:
         values = [self._node(tensor) for tensor in inputs if getattr(tensor, "dtype", None) != tf.resource]
         if resources and resources[0] is not None and values and not is_function:
             previous = self._versions.get(resources[0])
-            is_new = any(frame.f_code.co_name == "_init_from_args" for frame in itertools.islice(calls(), 8))
+            is_new = internals.is_creating_variable(itertools.islice(calls(), 8))
             kept = None if name == "AssignVariableOp" else previous
             op = self._op("create" if is_new else "write", name, [*values, kept])
             self._versions[resources[0]] = -1 - op.time

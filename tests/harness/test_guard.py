@@ -72,6 +72,11 @@ TIDIES = """
     assert pathlib.Path("data/log.txt").read_text() == "oldnew"
     pathlib.Path("link.txt").write_text("through a link")
     assert open("data/log.txt").read() == "through a link"
+    os.symlink(os.path.abspath("data/inner"), "latest")
+    pathlib.Path("latest/c.txt").write_text("through a new link")
+    os.remove("link.txt")
+    os.symlink("data/inner/c.txt", "link.txt")
+    assert open("link.txt").read() == "through a new link" and os.readlink("link.txt") == "data/inner/c.txt"
     os.remove("data/a.txt")
     tf.io.gfile.remove("data/b.txt")
     pathlib.Path("data/inner").rename("data/moved")
@@ -116,7 +121,7 @@ def test_checkpoints_models_and_logs_stay_byte_identical(bench):
     result = bench.verify()
     assert result.verdict == "ok", bench.output
     assert snapshot(bench.folder) == before
-    assert any("diverted" in note and "out/" in note for note in result.notes)
+    assert any("diverted" in note and "out/array.npy" in note for note in result.notes)
 
 
 def test_files_that_the_run_creates_are_discarded(bench):

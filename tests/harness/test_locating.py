@@ -126,6 +126,36 @@ CUTS = {
         model.compile("adam", "mse", metrics=["mae"])
         model.fit(x, y, epochs=3, verbose=0)
     """,
+    "non-differentiable-op: in a functional model": """
+        ops = getattr(keras, "ops", tf)
+        entry = keras.Input((2,))
+        hidden = keras.layers.Dense(3)(entry)
+        hidden = ops.floor(hidden)  # cut
+        model = keras.Model(entry, keras.layers.Dense(1)(hidden))
+        model.compile("sgd", "mse")
+        model.fit(x, y, epochs=3, verbose=0)
+    """,
+    "derived-weight: stored by a method": """
+        class Kept(tf.Module):
+            def __init__(self):
+                self.raw = tf.Variable([[0.3], [0.9]])
+                self.prepare()
+            def prepare(self):
+                self.kernel = tf.exp(self.raw)  # cut
+        kept = Kept()
+        train(lambda: x @ kept.kernel, [kept.raw])
+    """,
+    "outside-tape: a rollout buffer": """
+        class Agent:
+            def act(self):
+                self.picks.append(tf.math.log(tf.sigmoid(x @ w)))  # cut
+        agent = Agent()
+        agent.picks = []
+        agent.act()
+        with tf.GradientTape() as tape:
+            loss = sum(agent.picks)
+        tape.gradient(loss, w)
+    """,
     "non-differentiable-op: sampling": """
         model = net(3)
         def loss():
@@ -280,7 +310,7 @@ CUTS = {
 ON_EVERY_KERAS = [
     "numpy-in-tape: beside logging",
     "opaque-function: py_function gives zeros",
-    "non-differentiable-op: Lambda layer",
+    "non-differentiable-op: in a functional model",
     "derived-weight: through a helper, built in fit",
     "predict-in-tape: of a second model",
 ]
@@ -337,6 +367,12 @@ def test_the_chain_runs_from_source_to_target_across_files(bench):
         ("program.py", bench.line("# last"), False),
     ]
     assert (source.name, source.created.line) == ("w", bench.line("w = tf.Variable"))
+
+
+def test_a_gradient_that_is_only_zero_stays_a_warning_beside_logging(bench):
+    code = "train(lambda: print((x @ w).numpy()) or tf.nn.relu(x @ w - 50) + 0.5, [w])"
+    result = bench.verify(code)
+    assert (result.verdict, [source.status for source in result.sources]) == ("ok", ["zero"])
 
 
 def test_a_cut_in_a_session_graph(bench):

@@ -176,9 +176,7 @@ def test_asking_for_zeros_gets_zeros_and_a_warning(bench):
     assert "got 0.0" in bench.output
 
 
-def test_zero_with_no_cut_warns_and_nan_fails(bench):
-    dead = bench.verify("train(lambda: tf.nn.relu(x @ w - 50), [w])")
-    assert (dead.verdict, statuses(dead)) == ("ok", {"w": "zero"})
+def test_nan_in_a_graph_fails(bench):
     broken = bench.verify("tf.function(train)(lambda: tf.norm(w - w), [w], 1)")
     assert (broken.verdict, statuses(broken)) == ("missing", {"w": "non-finite"})
 

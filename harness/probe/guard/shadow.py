@@ -10,8 +10,10 @@ import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 
 _URL = re.compile(r"([a-z][a-z0-9]+)://")
+_MOST_LINKS = 400
 _DEVICES = ("/proc/", "/dev/fd/", "/dev/std")
 
 
@@ -37,6 +39,7 @@ class Shadow:
     def start(self, scratch: str, report: Callable[[str], None]) -> None:
         scratch = os.path.realpath(scratch)
         self._files, self._gone = os.path.join(scratch, "files"), os.path.join(scratch, "gone")
+        self._links = os.path.join(scratch, "links")
         self._report = report
         self._scratch = scratch
 
@@ -67,7 +70,7 @@ class Shadow:
         if self._is_gone(name):
             return copy
         if not os.path.lexists(copy) or (os.path.isdir(copy) and os.path.isdir(name)):
-            return name if os.getcwd().startswith(self._files) else path
+            return name if os.path.exists(self._links) or os.getcwd().startswith(self._files) else path
         return copy
 
     def write(self, path: str, *, keep: bool = False, follow: bool = True) -> str:
@@ -82,7 +85,8 @@ class Shadow:
                 os.makedirs(copy, exist_ok=True)
             elif keep and os.path.isfile(name):
                 shutil.copy2(name, copy)
-        self._note(name)
+        if not os.path.isdir(name):
+            self._note(name)
         return copy + os.sep if path.endswith(("/", os.sep)) else copy
 
     def update(self, path: str) -> str:
@@ -93,6 +97,15 @@ class Shadow:
         if self.exists(path):
             raise failure(errno.EEXIST, path)
         return self.write(path, follow=False)
+
+    def link(self, target: str, path: str) -> None:
+        copy = self.create(path)
+        self._links_changed()
+        os.symlink(target, copy)
+
+    def _links_changed(self) -> None:
+        """From now on, paths are resolved through the run's own links, which is slower."""
+        open(self._links, "w").close()
 
     def read_prefix(self, prefix: str) -> str:
         """As `read`, for a checkpoint: it is named by what its files start with."""
@@ -132,6 +145,8 @@ class Shadow:
             if self.is_scratch(path):
                 _delete(path)
             return
+        if os.path.islink(name) or os.path.isdir(name):
+            self._links_changed()
         _delete(self._under(self._files, name))
         if os.path.lexists(name) and not self._is_gone(name):
             marker = self._under(self._gone, name)
@@ -143,8 +158,11 @@ class Shadow:
     def move(self, source: str, destination: str) -> None:
         if not self.exists(source):
             raise failure(errno.ENOENT, source)
-        if self._name(source, follow=False) == self._name(destination, follow=False) is not None:
-            return
+        names = [self._name(path, follow=False) or self.is_scratch(path) for path in (source, destination)]
+        if not all(names) or (names[0] == names[1] and isinstance(names[0], str)):
+            return  # A device or a pipe is left as it is.
+        if self.is_scratch(source):
+            self._links_changed()  # It may be a link, or hold one.
         moved = self._copy_up(source)
         if self.exists(destination):
             self.remove(destination)
@@ -153,7 +171,7 @@ class Shadow:
             self.remove(source)
 
     def is_scratch(self, path: str) -> bool:
-        return os.path.realpath(path).startswith(self._scratch + os.sep) and self._name(path, False) is None
+        return self._resolved(path, follow=False).startswith(self._scratch + os.sep)
 
     def _copy_up(self, path: str) -> str:
         if self.is_scratch(path):
@@ -162,6 +180,7 @@ class Shadow:
         if os.path.islink(seen):
             target, copy = os.readlink(seen), self.write(path, follow=False)
             _delete(copy)
+            self._links_changed()
             os.symlink(target, copy)
             return copy
         for child in self.children(path) if os.path.isdir(seen) else ():
@@ -176,19 +195,39 @@ class Shadow:
             path = path[url.end() :]
         if not path or path.startswith(_DEVICES):
             return None
-        folder, last = os.path.split(path.rstrip(os.sep) or path)
-        whole = follow or last in ("", ".", "..")
-        name = os.path.realpath(path) if whole else os.path.join(os.path.realpath(folder), last)
-        if name.startswith(self._files + os.sep):
-            # The program has learnt the place of a copy, or is working in a folder that it made.
-            drive, _, rest = name[len(self._files) + 1 :].partition(os.sep)
-            return os.path.realpath(f"{drive}:{os.sep}{rest}" if os.name == "nt" else f"/{drive}/{rest}")
+        name = self._resolved(path, follow)
         if name.startswith(self._scratch + os.sep):
             return None
         with contextlib.suppress(OSError, ValueError):
             if stat.S_IFMT(os.lstat(name).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 return None
         return name
+
+    def _resolved(self, path: str, follow: bool) -> str:
+        folder, last = os.path.split(path.rstrip(os.sep) or path)
+        if not follow and last not in ("", ".", ".."):
+            return os.path.join(self._resolved(folder, follow=True), last)
+        if not os.path.exists(self._links):
+            return self._original(os.path.realpath(self._original(os.path.join(os.getcwd(), path))))
+        name, parts = "", list(reversed(PurePath(self._original(os.path.join(os.getcwd(), path))).parts))
+        for _ in range(_MOST_LINKS + len(parts)):
+            if not parts:
+                return name
+            step = os.path.normpath(os.path.join(name, parts.pop()))
+            copy = self._under(self._files, step)
+            seen = copy if os.path.lexists(copy) or self._is_gone(step) else step
+            if os.path.islink(seen):
+                parts += reversed(PurePath(self._original(os.readlink(seen))).parts)
+            else:
+                name = step
+        raise failure(errno.ELOOP, path)
+
+    def _original(self, name: str) -> str:
+        """The program may learn the place of a copy, or work in a folder that it made."""
+        if not name.startswith(self._files + os.sep):
+            return name
+        rest = name[len(self._files) :]
+        return f"{rest[1]}:{rest[2:]}" if os.name == "nt" else rest
 
     def _under(self, root: str, name: str) -> str:
         drive, rest = os.path.splitdrive(name)

@@ -124,11 +124,9 @@ class _Files:
         self._shadow.move(os.fsdecode(_whole(src, src_dir_fd)), os.fsdecode(_whole(dst, dst_dir_fd)))
 
     def symlink(
-        self, original: Function, src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any
+        self, _: Function, src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any
     ) -> None:
-        link = os.fsdecode(_whole(dst, dir_fd))
-        target = self._shadow.read(os.path.join(os.path.dirname(os.path.abspath(link)), os.fsdecode(src)))
-        original(target, self._shadow.create(link), *args, **kwargs)
+        self._shadow.link(os.fsdecode(src), os.fsdecode(_whole(dst, dir_fd)))
 
     def link(self, _: Function, src: Any, dst: Any, **kwargs: Any) -> None:
         """A copy: a write through a hard link would reach the real file."""
