@@ -32,7 +32,7 @@ def glance(project: Project, path: Path) -> Glance:
         for level, dotted in triggers.imports_in(text)
         if level or dotted.partition(".")[0] not in _LIBRARIES
     )
-    return Glance(bool(triggers.REQUEST.search(text)), triggers.may_lose_a_weight(text), imports)
+    return Glance(triggers.asks(text), triggers.may_lose_a_weight(text), imports)
 
 
 def _import_name(path: Path) -> str:

@@ -14,7 +14,7 @@ from gradfix.codemods.flow.paths import NOTHING, Arrival, Paths
 from gradfix.codemods.flow.values import Choice, Condition
 from gradfix.codemods.options import Options
 
-_RUNS_PER_CALL = 48
+_NODES_PER_CALL = 8_000
 _CONDITIONS_PER_REQUEST = 12
 _HOLDS_ON_ANY_BRANCH = ("derived-weight", "variable-snapshot")
 
@@ -57,16 +57,18 @@ def analyse(modules: Modules, module: Module, options: Options, requesting_elsew
         by_call.setdefault(request.site.syntax, []).append(request)
     for runs in by_call.values():
         attendance: dict[Node, _Attendance] = {}
-        for request in runs[:_RUNS_PER_CALL]:
-            _judge(flow, machine, request, attendance)
-        _report_absent(flow, attendance, saw_every_run=len(runs) <= _RUNS_PER_CALL)
+        pending, effort = runs[::-1], 0
+        while pending and effort < _NODES_PER_CALL:
+            effort += _judge(flow, machine, pending.pop(), attendance)
+        _report_absent(flow, attendance, saw_every_run=not pending and not machine.gave_up)
     _trust_real_requests(flow)
     return flow
 
 
-def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node, _Attendance]) -> None:
+def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node, _Attendance]) -> int:
+    """Returns how many nodes it took."""
     if not request.sources:
-        return
+        return 0
     paths = Paths(request)
     watching = sources.Watching(paths)
     late_watches = watching.label_late_uses()
@@ -100,6 +102,7 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
     if alive & (end.cut | end.maybe_cut) and (flow.options.strict or flow.options.evidence):
         found += cuts.partial_cuts(paths, alive, arrivals, machine.shown_by_run, strict=flow.options.strict)
     flow.cuts += [_rename(cut, late_watches) for cut in found]
+    return len(paths.nodes) + len(request.sources)
 
 
 def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
@@ -121,7 +124,7 @@ def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Nod
         for n in paths.nodes
         if n.condition and n.condition.key not in paths.assumed
     }
-    derives = any(label in paths.cut_labels() for label in _HOLDS_ON_ANY_BRANCH)
+    derives = bool(alive & end.cut) and not paths.cut_labels().isdisjoint(_HOLDS_ON_ANY_BRANCH)
     fixed_sources = not any(
         isinstance(value, Choice) for value in contents([request.sources_value], objects=False)
     )
@@ -130,6 +133,8 @@ def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Nod
         return 0 < condition.varies < paths.start and fixed_sources and request.style != "library"
 
     found: list[Cut] = []
+    if not alive & (end.live | end.cut):
+        return found
     for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:
         for outcome in (True, False):
             assumed = paths.assumed | {condition.key: outcome}

@@ -6,7 +6,7 @@ import ast
 import enum
 from collections.abc import Callable, Hashable, Sequence
 
-from gradfix.codemods.flow.graph import Guard, Kind, Node
+from gradfix.codemods.flow.graph import Effect, Guard, Kind, Node, Reach
 from gradfix.codemods.flow.machine import Journal, Machine
 from gradfix.codemods.flow.values import (
     FALSE,
@@ -25,6 +25,7 @@ from gradfix.codemods.flow.values import (
 )
 
 _MAX_CHOICE_SIZE = 24
+_MAX_TENSOR_CHOICE_SIZE = 3
 
 
 class Exit(enum.Enum):
@@ -94,7 +95,7 @@ def choose(m: Machine, guard: Guard, taken: Value, otherwise: Value) -> Value:
     yes, no = (taken, otherwise) if guard[1] else (otherwise, taken)
     size = getattr(yes, "size", 1) + getattr(no, "size", 1)
     choice = Choice(guard[0], yes, no, size)
-    return choice if size <= _MAX_CHOICE_SIZE else _collapse(m, choice)
+    return choice if size <= _MAX_TENSOR_CHOICE_SIZE else _collapse(m, choice)
 
 
 def _merge_items(m: Machine, guard: Guard, taken: Items, otherwise: Items) -> Items:
@@ -105,10 +106,25 @@ def _merge_items(m: Machine, guard: Guard, taken: Items, otherwise: Items) -> It
 
 
 def _collapse(m: Machine, choice: Choice) -> Value:
-    options = list({key_of(option): option for option in alternatives(choice)}.values())
+    """Keep choices small, since whatever is done with one is done once for each side."""
+    m.spend(choice.size)
+    options = alternatives(choice)
+    nodes = [option for option in options if isinstance(option, Node)]
+    if len(nodes) == len(options) > 1 and not any(
+        n.kind is Kind.VARIABLE or n.gradient or n.weights_of for n in nodes
+    ):
+        found = {node.kind for node in nodes}
+        merged = m.node(
+            "merged", choice_site(m), [choice], found.pop() if len(found) == 1 else Kind.UNKNOWN, Effect.PASS
+        )
+        merged.reach, merged.varies = max(node.reach for node in nodes), varies(choice)
+        return merged
+    if choice.size <= _MAX_CHOICE_SIZE:
+        return choice
+    options = list({key_of(option): option for option in options}.values())
     if len(options) <= _MAX_CHOICE_SIZE // 4:
         return any_of(m, options, choice_site(m))
-    return m.unknown(choice_site(m), [choice])
+    return m.unknown(choice_site(m), [choice], Reach.EVERYTHING)
 
 
 def choice_site(m: Machine) -> ast.AST:
@@ -119,15 +135,21 @@ def any_of(m: Machine, options: Sequence[Value], at: ast.AST, varying: int = 0) 
     """One of `options`, and there is no telling which."""
     options = list(dict.fromkeys(options))
     if not options or len(options) > _MAX_CHOICE_SIZE:
-        return m.unknown(at, options)
+        return m.unknown(at, options, Reach.EVERYTHING if options else Reach.GLOBALS)
     if len(options) > 1 and all(isinstance(option, Const) for option in options):
         number = m.plain(at)
         number.varies = varying
         return number
+    m.spend(len(options))
     result = options[-1]
     for option in reversed(options[:-1]):
-        result = choose(m, (undecided(varying), True), option, result)
-    return result
+        size = getattr(option, "size", 1) + getattr(result, "size", 1)
+        result = Choice(undecided(varying), option, result, size)
+    return (
+        _collapse(m, result)
+        if isinstance(result, Choice) and result.size > _MAX_TENSOR_CHOICE_SIZE
+        else result
+    )
 
 
 def _attempt(m: Machine, guard: Guard, side: Callable[[], Exit | None]) -> tuple[Exit | None, Journal]:
@@ -150,6 +172,7 @@ def _attempt(m: Machine, guard: Guard, side: Callable[[], Exit | None]) -> tuple
             del slots[key]
         else:
             slots[key] = old
+    m.spend(2 + len(journal))
     return ending, written
 
 

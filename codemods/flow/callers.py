@@ -32,7 +32,7 @@ def _mentions(text: str, wanted: set[str]) -> set[str]:
 
 def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:
     """Those that no other one calls come first, since they know the most about the arguments."""
-    if not elsewhere and not triggers.REQUEST.search(module.document.text):
+    if not elsewhere and not triggers.asks(module.document.text):
         return []
     texts = {entry: module.lines_of(entry[0]).partition("(")[2] for entry in _functions(module)}
     found = {
@@ -73,7 +73,7 @@ class Callers:
             try:
                 text = self._modules.document(path).text
                 elsewhere = self.called_from(path, text, depth) if depth else set()
-                asks = elsewhere or triggers.REQUEST.search(text)
+                asks = elsewhere or triggers.asks(text)
                 offered = callable_names(requesting(self._modules.load(path), elsewhere)) if asks else set()
                 # A package hands on what it imports.
                 self._offered[path, depth] = offered | (elsewhere if path.name == "__init__.py" else set())

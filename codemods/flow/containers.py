@@ -194,8 +194,13 @@ def absorb(m: Machine, holder: Value, values: list[Value]) -> None:
     """Let an object whose content is unknown hold `values` from now on."""
     held = [value for value in values if not isinstance(value, Const) and value is not holder]
     while held and isinstance(holder, (Node, Instance)):
-        m.append(holder.slots, CONTENT, *held)
-        if isinstance(holder, Instance) or holder.parent is None or holder.op != "part":
+        if isinstance(holder, Instance):
+            m.append(holder.slots, CONTENT, *held)
+            break
+        held = [m.as_node(Seq(held), holder.site.syntax)]
+        content = m.as_node(Seq([*held, holder.slots.get(CONTENT, NONE)]), holder.site.syntax)
+        m.write(holder.slots, CONTENT, Items((content,), exact=False))
+        if holder.parent is None or holder.op != "part":
             break
         holder = holder.parent
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
 from collections.abc import Callable
 
@@ -19,7 +18,7 @@ from gradfix.codemods.flow import (
     weights,
 )
 from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node
-from gradfix.codemods.flow.machine import STEP_BUDGET, Machine, contents
+from gradfix.codemods.flow.machine import Exhausted, Machine, contents
 from gradfix.codemods.flow.modules import statements_in
 from gradfix.codemods.flow.values import (
     REST,
@@ -35,17 +34,22 @@ from gradfix.codemods.flow.values import (
     alternatives,
 )
 
+# Steps after which calls are no longer entered. A whole program deserves more than a guess at one.
+_PROGRAM_BUDGET = 100_000
+_ENTRY_BUDGET = 8_000
+
 
 def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
     module = m.main.module
-    functions = callers.requesting(module, requesting_elsewhere)
-    names = requesting_elsewhere | callers.callable_names(functions)
+    functions = callers.requesting(module, set())
+    leading = callers.requesting(module, requesting_elsewhere) if requesting_elsewhere else functions
+    names = requesting_elsewhere | callers.callable_names(leading)
     definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
     script = "".join(module.lines_of(s) for s in module.tree.body if not isinstance(s, definitions))
     if triggers.REQUEST.search(script) or names.intersection(triggers.CALLED_NAME.findall(script)):
         m.main.lazy = False
         with m.setting(at_top_level=True):
-            _start(m, lambda: statements.run_block(m, module.tree.body), budget=4 * STEP_BUDGET)
+            _start(m, lambda: statements.run_block(m, module.tree.body), budget=_PROGRAM_BUDGET)
     for function, cls in functions:
         if function not in m.entered:
             _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
@@ -55,19 +59,21 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
                 _start(m, lambda: _drive_class(m, statement))  # noqa: B023
 
 
-def _start(m: Machine, run: Callable[[], object], budget: int = STEP_BUDGET) -> None:
+def _start(m: Machine, run: Callable[[], object], budget: int = _ENTRY_BUDGET) -> None:
     m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = Frame(m.main, m.main.scope), (), budget, 0, None
     m.forget_guards(0)
-    # Code nested too deeply to follow is given up on, like any other that cannot be seen.
-    with contextlib.suppress(RecursionError):
+    try:
         run()
         while m.closures:
             closure = m.closures.pop(0)
             if closure.syntax not in m.entered and triggers.REQUEST.search(
                 closure.namespace.module.lines_of(closure.syntax)
             ):
-                m.steps_left = max(m.steps_left, STEP_BUDGET // 4)
+                m.steps_left = max(m.steps_left, _ENTRY_BUDGET // 2)
                 calls.call(m, closure, calls.with_anything(m, closure.syntax))
+    except (Exhausted, RecursionError):  # The requests seen so far still stand.
+        m.gave_up = True
+        m.closures.clear()
 
 
 def _class_named(m: Machine, syntax: ast.ClassDef) -> Class:

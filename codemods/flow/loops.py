@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from gradfix.codemods.flow import assignment, branches, containers, expressions, statements
 from gradfix.codemods.flow.branches import Exit
-from gradfix.codemods.flow.machine import STEP_BUDGET, Machine
+from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.values import REST, Const, Items, Map, Scope, Seq, Value
 
 _SHORT_LOOP = 4
-_COSTLY_PASS = STEP_BUDGET // 40
+_COSTLY_PASS = 1_500
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 

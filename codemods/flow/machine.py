@@ -41,7 +41,11 @@ from gradfix.codemods.options import Evidence
 
 Journal = dict[tuple[int, Any], tuple[Slots, Any, Value | None]]
 CONTENT = "<content>"  # What was last stored in a variable, or handed to an unknown object.
-STEP_BUDGET = 60_000
+_OVERDRAFT = 5_000  # Steps in which to finish the functions already entered.
+
+
+class Exhausted(Exception):
+    """The walk from one entry has used up its steps."""
 
 
 class Machine:
@@ -54,7 +58,7 @@ class Machine:
         self.namespaces: dict[Path, Namespace] = {main.path: self.main}
         self.frame = Frame(self.main, self.main.scope)
         self.time = 1
-        self.steps_left = STEP_BUDGET
+        self.steps_left = 0
         self.loop_depth = 0
         self.at_top_level = False
         self.tapes: tuple[Tape, ...] = ()
@@ -72,6 +76,12 @@ class Machine:
         self.applied: list[Use] = []
         self.closures: list[Function] = []
         self.rebound_variable = False
+        self.gave_up = False
+
+    def spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < -_OVERDRAFT:
+            raise Exhausted
 
     def tick(self) -> int:
         self.time += 1
@@ -150,6 +160,7 @@ class Machine:
         for value in values:
             self._gather(value, at, inputs, None)
         self.time += 1
+        self.spend(len(inputs) >> 1)
         node = Node(self.time, op, tuple(inputs), kind, effect, self.site(at), self.tapes)
         for parent in inputs:
             if parent.varies > node.varies:
@@ -235,10 +246,12 @@ class Machine:
                 self._gather(narrowed, at, found, seen)
         elif value not in seen:
             seen.add(value)
+            self.spend(1)
             for part in parts(value):
                 self._gather(part, at, found, seen)
 
     def _either(self, choice: Choice, at: ast.AST, seen: set[Value]) -> list[Node]:
+        self.spend(3 + (len(seen) >> 4))
         sides: tuple[list[Node], list[Node]] = ([], [])
         self._gather(choice.yes, at, sides[0], set(seen))
         self._gather(choice.no, at, sides[1], set(seen))

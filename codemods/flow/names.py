@@ -20,6 +20,7 @@ _RESPELLINGS = [
         (r"^(keras|tfp)\.(src|python|api)(?=\.|$)", r"\1"),
     )
 ]
+LOSS_ABBREVIATIONS = ("MSE", "MAE", "KLD", "MAPE", "MSLE")  # Functions, for all their capitals.
 _MODELLED = frozenset({"tf", "tfp", "keras", "np", "scipy", "math", "builtins"})
 
 
@@ -61,7 +62,7 @@ def is_modelled(name: str) -> bool:
 def family(name: str) -> str:
     """Which kind of trainable or training object a library class makes, if any."""
     library, short = root(name), last(name)
-    if not short[:1].isupper():
+    if not short[:1].isupper() or short in LOSS_ABBREVIATIONS:
         return ""
     if library == "keras":
         if short in ("Model", "Sequential", "Functional"):

@@ -109,6 +109,8 @@ def does(name: str) -> Does:
         return Does.RANDOM
     if names.root(name) in ("np", "scipy", "math"):
         return Does.NON_DIFFERENTIABLE if stand_in(name) else Does.DIFFERENTIABLE
+    if short in names.LOSS_ABBREVIATIONS:
+        return Does.DIFFERENTIABLE
     if space not in _OP_NAMESPACES or not short[:1].islower() or short in _MAY_RETURN_ARGUMENT:
         return Does.UNKNOWN
     if short in STAND_INS:

@@ -213,6 +213,13 @@ def _hasattr(m: Machine, call: Call) -> Value:
     return branches.boolean((Condition(("hasattr", branches.key_of(owner), name)), True))
 
 
+def _is_tensor(m: Machine, call: Call) -> Value:
+    value = m.narrow(call.get(0) or NONE)
+    if isinstance(value, (Const, Seq, Map)) or getattr(value, "kind", None) in (Kind.VARIABLE, Kind.TENSOR):
+        return branches.boolean(isinstance(value, Node))
+    return branches.boolean((Condition(("is_tensor", branches.key_of(value))), True))
+
+
 def _getattr(m: Machine, call: Call) -> Value | None:
     if len(call.args) < 2:
         return None
@@ -300,6 +307,7 @@ _BUILTINS: dict[str, Handler] = {
 }
 HANDLERS: dict[str, Handler] = {
     **{f"builtins.{name}": handler for name, handler in _BUILTINS.items()},
+    "tf.is_tensor": _is_tensor,
     "functools.partial": _partial,
     "itertools.chain": _chain,
     "collections.OrderedDict": _dict,

@@ -20,7 +20,7 @@ def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
         handler = _HANDLERS.get(type(statement))
         if handler:
             frame.statement = statement
-            m.steps_left -= 1
+            m.spend(1)
             if ending := handler(m, statement):
                 break
     frame.statement = outer

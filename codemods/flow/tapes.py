@@ -83,8 +83,10 @@ def method(m: Machine, tape: Tape, name: str, call: Call) -> Value:
         target, sources = call.get(0, "target"), call.get(1, "sources", "source")
         if target and sources:
             unconnected = call.get(3 if name == "gradient" else 2, "unconnected_gradients")
+            weighting = call.get(2, "output_gradients") if name == "gradient" else None
+            asks_zeros = _may_be_zero(unconnected, call)
             return request(
-                m, tape, name, call.at, target, sources, asks_zeros=_may_be_zero(unconnected, call)
+                m, tape, name, call.at, target, sources, asks_zeros=asks_zeros, weighting=weighting or NONE
             )
     elif name == "watch":
         for leaf in containers.leaves(Seq(call.everything())):
@@ -119,6 +121,7 @@ def request(
     sources: Value,
     *,
     asks_zeros: bool = False,
+    weighting: Value = NONE,
 ) -> Value:
     """Record a request, and return gradients in the shape of `sources`."""
     leaves = [leaf for leaf in containers.leaves(m.narrow(sources)) if not isinstance(leaf, Const)]
@@ -153,7 +156,7 @@ def request(
         if source is None:
             return value
         kind = Kind.TENSORS if source.kind in (Kind.UNKNOWN, Kind.TENSORS) else Kind.TENSOR
-        node = m.node("gradient", at, [asked.target], kind, Effect.OP)
+        node = m.node("gradient", at, [asked.target, weighting], kind, Effect.OP)
         node.gradient, node.after_gradient = asked.gradients.setdefault(source, Gradient(source)), True
         return node
 

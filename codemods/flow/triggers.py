@@ -11,6 +11,9 @@ _GRAPH_MODE = (
     ".placeholder(",
     "compat.v1 as tf\n",
 )
+_FRAMEWORK = ("tensorflow", "keras", "GradientTape", "tape.", ".compile(", "epochs=")
+_ASKS = (".gradient", "jacobian", ".minimize", ".fit", ".train_on_batch")
+_TOP_LEVEL_CALL = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class )[A-Za-z_][^\n(]*\()")
 _METHODS = ("def call", "def __call__", "def build")
 _WEIGHTS = ("add_weight", "add_variable", "Variable(", ".kernel", "super().build", ").build(")
 _CUTS = re.compile(r"\.numpy\(|\bnp\.\w|\.predict|argm(?:ax|in)|round\(|floor\(|ceil\(|_function\(|\.assign")
@@ -27,6 +30,20 @@ def may_lose_a_weight(text: str) -> bool:
     return any(word in text for word in _METHODS) and (
         any(word in text for word in _WEIGHTS) or bool(_CUTS.search(text))
     )
+
+
+def asks(text: str) -> bool:
+    """Whether the text may ask TensorFlow for a gradient. Other libraries have `fit` and `minimize` too."""
+    return (
+        any(word in text for word in _FRAMEWORK)
+        and any(word in text for word in _ASKS)
+        and bool(REQUEST.search(text))
+    )
+
+
+def may_be_program(text: str) -> bool:
+    """Whether running the file could reach anything that it imports."""
+    return bool(_TOP_LEVEL_CALL.search(text))
 
 
 def is_graph_mode(text: str) -> bool:

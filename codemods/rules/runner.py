@@ -24,8 +24,8 @@ class Runner:
         """The findings, in any file, of the walk that starts in this one."""
         try:
             text = self._modules.document(path).text
-            elsewhere = self._callers.called_from(path, text)
-            worthwhile = elsewhere or triggers.REQUEST.search(text) or triggers.may_lose_a_weight(text)
+            elsewhere = self._callers.called_from(path, text) if triggers.may_be_program(text) else set()
+            worthwhile = elsewhere or triggers.asks(text) or triggers.may_lose_a_weight(text)
             if self._options.use_filter and not worthwhile:
                 return Report()
             module = self._modules.load(path)
