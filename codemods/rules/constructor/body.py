@@ -120,7 +120,7 @@ class Body:
                 yield key, whole
 
     def reads(self, *parts: ast.AST) -> list[tuple[Key, ast.expr]]:
-        found = []
+        found: list[tuple[Key, ast.expr]] = []
         for node in (node for part in parts for node in ast.walk(part)):
             if isinstance(node, (ast.Name, ast.Attribute)) and (key := self.key(node)):
                 parent = self.module.parents[node]

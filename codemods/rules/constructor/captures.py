@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import itertools
 from collections.abc import Hashable, Iterable
 
@@ -13,17 +14,18 @@ from gradfix.codemods.flow.values import Instance
 from gradfix.codemods.rules.constructor import keeping, meaning
 from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, is_attribute, names_in, walk_header
 from gradfix.codemods.rules.constructor.homes import NoFix
+from gradfix.codemods.rules.constructor.lifting import Capture
 from gradfix.codemods.rules.constructor.meaning import Call
-from gradfix.codemods.rules.constructor.slicing import Capture, Slice
+from gradfix.codemods.rules.constructor.slicing import Slice
 from gradfix.codemods.rules.editing import operand, span, text_of
 
 # With a leading underscore, these belong to Keras, `tf.Module` or TFP.
 _RESERVED = frozenset(
-    """activity_regularizer autocast batch_shape cache call_spec called cdf checkpoint compute_dtype covariance
-    cross_entropy dtype dtype_policy dynamic entropy event_shape flatten forward functional initial_weights
-    input_dtype input_spec inverse kl_divergence layers lock log_cdf log_prob losses mean metrics mode name
-    name_scope parameters path prob quantile stateful stddev supports_masking tracked tracker trainable
-    trainable_variables trainable_weights updates validate_args variance""".split()  # noqa: SIM905
+    """activity_regularizer autocast batch_shape cache call_spec called cdf checkpoint compute_dtype
+    covariance cross_entropy dtype dtype_policy dynamic entropy event_shape flatten forward functional
+    initial_weights input_dtype input_spec inverse kl_divergence layers lock log_cdf log_prob losses mean
+    metrics mode name name_scope parameters path prob quantile stateful stddev supports_masking tracked
+    tracker trainable trainable_variables trainable_weights updates validate_args variance""".split()  # noqa: SIM905
 )
 
 
@@ -47,11 +49,34 @@ class Captures:
         self.after: dict[ast.stmt, list[str]] = {}
         self.unchanged: set[ast.stmt] = set()
         self.helper, self._taken, self._in_place = helper, taken, in_place
-        self._items = names_in(self.body.function) | set(self.home.module.bindings)
+        self._items = names_in(self.body.function) | set(dir(builtins))
+        # Where a value that an earlier constructor set is found.
+        self.entries = {
+            key: key[1:] if in_place else self._private(f"raw_{key.lstrip('._')}")
+            for key in sorted(self.selection.inherited)
+        }
         earlier: dict[Hashable, list[Capture]] = {}
+        twins = {capture: twin for capture in slice_.captures if (twin := self._tested_conversion(capture))}
         for capture in slice_.captures:
-            if capture.is_new:
+            if capture.is_new and capture not in twins:
                 self._keep(capture, earlier.setdefault(self._identity(capture), []))
+        for capture, twin in twins.items():
+            capture.attribute = twin.attribute
+
+    def _tested_conversion(self, capture: Capture) -> Capture | None:
+        """In `None if x is None else convert(x)`, the kept value answers the test as well as `x` does."""
+        parents = self.home.module.parents
+        test = parents[capture.syntax]
+        choice = parents[test]
+        if not (isinstance(capture.syntax, ast.Name) and isinstance(choice, ast.IfExp)) or capture.loop:
+            return None
+        name = capture.syntax.id
+        call = {f"{name} is None": choice.orelse, f"{name} is not None": choice.body}.get(ast.unparse(test))
+        if not (isinstance(call, ast.Call) and getattr(keeping.converted(call), "id", "") == name):
+            return None
+        return next(
+            (c for c in self.slice.captures if c.syntax is call and call in self.slice.conversions), None
+        )
 
     def _identity(self, capture: Capture) -> Hashable:
         key = self.body.key(capture.syntax)
@@ -103,8 +128,8 @@ class Captures:
         stem = (key or target).lstrip("._")
         is_whole = self.is_whole(capture) and not key
         if is_whole and self._in_place and is_attribute(target) and not capture.loop:
-            is_first = self.body.definitions(target)[0] is capture.statement or target[1:] not in self._taken
-            if is_first and not self.selection.is_inherited_anywhere(target):
+            is_first = target[1:] not in self._taken
+            if is_first and target not in self.selection.inherited:
                 capture.attribute = target[1:]
                 self._taken.add(capture.attribute)
                 self.unchanged.add(capture.statement)
@@ -118,6 +143,9 @@ class Captures:
             stem = stem if stem.endswith("s") else f"{stem}_values"
         elif capture.item:
             capture.item = free_name(capture.item, self._items)
+        capture.attribute = self._private(stem)
+
+    def _private(self, stem: str) -> str:
         instance = self.home.instance
         # A library class may keep anything under a short private name.
         is_concrete = is_builtin(instance) or bool(instance.cls and instance.cls.has_unknown_base)
@@ -128,8 +156,9 @@ class Captures:
         taken = self._taken | self.selection.relatives.attribute_names
         if prefix + stem in taken:
             prefix = "_kept_"
-        capture.attribute = free_name(prefix + stem, taken)
-        self._taken.add(capture.attribute)
+        name = free_name(prefix + stem, taken)
+        self._taken.add(name)
+        return name
 
     def _guards(self, capture: Capture) -> list[str]:
         """The tests of the conditional expressions around the value, innermost first."""
@@ -182,10 +211,10 @@ class Captures:
                 isinstance(held, Node) and held.kind is Kind.VARIABLE and held.layer is not home.instance
             )
             self.selection.unsafe |= is_foreign or isinstance(held, Instance)
-        for node in ast.walk(capture.syntax):
-            if isinstance(node, ast.Call) and meaning.kind_of(home, node) is Call.CREATES:
-                renamed = self.is_whole(capture) and any(map(is_attribute, body.writes[capture.statement]))
-                self.selection.unsafe |= renamed or getattr(node.func, "attr", "") != "add_weight"
+        if Call.CREATES in meaning.calls_in(home, capture.syntax):
+            renamed = self.is_whole(capture) and any(map(is_attribute, body.writes[capture.statement]))
+            is_known = value is not None or meaning.callee_word(capture.syntax) == "add_weight"
+            self.selection.unsafe |= renamed or not is_known
 
     def reference(self, capture: Capture) -> str:
         """How later code reads the value."""

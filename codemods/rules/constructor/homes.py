@@ -11,7 +11,7 @@ from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node, Site, ancestry
 from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.paths import constructor_site
-from gradfix.codemods.flow.values import Class, Instance, Value
+from gradfix.codemods.flow.values import Class, Instance, Value, alternatives
 from gradfix.codemods.rules.constructor.body import Body
 
 
@@ -48,6 +48,14 @@ class Home:
     @property
     def is_keras(self) -> bool:
         return self.instance.family in ("layer", "model")
+
+    @cached_property
+    def values(self) -> dict[ast.AST, list[Value]]:
+        """What each expression stood for, each time that the walk came by."""
+        found: dict[ast.AST, list[Value]] = {}
+        for syntax, value, _ in self.evaluated:
+            found.setdefault(syntax, []).extend(alternatives(value))
+        return found
 
     @cached_property
     def body(self) -> Body:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow import names
-from gradfix.codemods.flow.graph import Kind, Node, aliases
-from gradfix.codemods.flow.modules import Module, assignment_targets
+from gradfix.codemods.flow.graph import Effect, Kind, Node, aliases
 from gradfix.codemods.flow.machine import contents
+from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.values import Seq
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning, text
@@ -49,51 +49,73 @@ def _dtype(module: Module, call: ast.Call) -> ast.expr | None:
 
 
 def conversions(home: Home) -> list[ast.Call]:
-    """The calls that convert a variable itself. Raises NoFix."""
+    """The calls that convert a variable itself, not a list of them. Raises NoFix."""
     found = []
     for syntax, nodes in home.lost.items():
-        if not isinstance(syntax, ast.Call) or _op(home.module, syntax) not in _CONVERSIONS:
+        if not isinstance(syntax, ast.Call) or not (argument := converted(syntax)):
             continue
-        if _op(home.module, syntax) == "constant" and (
-            syntax.args[2:] or any(k.arg == "shape" for k in syntax.keywords)
-        ):
+        op, inner = _op(home.module, syntax), {names.last(node.op) for node in nodes}
+        if op == "constant" and (syntax.args[2:] or any(k.arg == "shape" for k in syntax.keywords)):
             raise NoFix("`tf.constant` also reshapes it")
-        argument = converted(syntax)
-        is_display = isinstance(argument, (ast.List, ast.Tuple, *COMPREHENSIONS))
-        if argument and not is_display and home.lost.keys().isdisjoint(ast.walk(argument)):
-            if all(_takes_one_variable(node, home) for node in nodes):
-                found.append(syntax)
+        if not op and "constant" in inner:
+            raise NoFix("the function that converts it calls `tf.constant`, which always copies")
+        # A function of the project that only converts can be run twice, like the ops themselves.
+        converts = op in _CONVERSIONS if op else inner.issubset(_CONVERSIONS)
+        if converts and home.lost.keys().isdisjoint(ast.walk(argument)) and _is_one_variable(home, argument):
+            found.append(syntax)
     return found
 
 
-def _variables(node: Node) -> list[Node]:
-    return [alias for parent in node.inputs for alias in aliases(parent) if alias.kind is Kind.VARIABLE]
+def _is_one_variable(home: Home, argument: ast.expr) -> bool:
+    given = home.values.get(argument, [])
+    listed = contents([value for value in given if isinstance(value, Seq)], objects=False)
+    if any(isinstance(item, Node) and item.kind is Kind.VARIABLE for item in listed):
+        return False
+    return any(isinstance(value, Node) and value.effect is not Effect.OP for value in given)
 
 
-def _takes_one_variable(node: Node, home: Home) -> bool:
-    """Not a list of them, nor a tensor that an earlier line made from one."""
-    argument = converted(node.site.syntax) if isinstance(node.site.syntax, ast.Call) else None
-    given = [value for syntax, value, _ in home.evaluated if syntax is argument]
-    holds_list = any(
-        isinstance(value, Seq)
-        and any(v.kind is Kind.VARIABLE for v in contents([value], objects=False) if isinstance(v, Node))
-        for value in given
+def takes_keras_weight(home: Home, call: ast.Call) -> bool:
+    return any(
+        alias.keras_weight for node in home.lost[call] for read in node.inputs for alias in aliases(read)
     )
-    return bool(_variables(node)) and not holds_list
 
 
 def can_be_swapped(selection: Selection, call: ast.Call) -> bool:
     """Whether the variable can stand wherever the converted tensor did."""
     home, body = selection.home, selection.body
-    if _op(home.module, call) in ("cast", "constant") and _dtype(home.module, call):
+    op = _op(home.module, call)
+    if not op or (op in ("cast", "constant") and _dtype(home.module, call)):
         return False  # The variable may have another dtype.
-    statement = next(s for s in body.around(call) if isinstance(s, ast.stmt))
-    containers = (ast.IfExp, ast.List, ast.Tuple, ast.Dict, *COMPREHENSIONS, ast.Assign, ast.AnnAssign)
     path = list(body.around(call))
-    if not all(isinstance(outer, containers) for outer in path[: path.index(statement) + 1]):
+    statement = next(outer for outer in path if isinstance(outer, ast.stmt))
+    if not all(map(_passes_on, path[: path.index(statement) + 1])):
         return False
     others = {syntax for syntax in ast.walk(statement) if syntax in home.lost} - set(conversions(home))
     return not others and _bears_variable(selection, statement)
+
+
+def _passes_on(outer: ast.AST) -> bool:
+    if isinstance(outer, ast.Call):
+        return meaning.callee_word(outer) in ("append", "dict", "__init__")
+    containers = (ast.IfExp, ast.List, ast.Tuple, ast.Dict, ast.keyword, *COMPREHENSIONS)
+    return isinstance(outer, (*containers, ast.Assign, ast.AnnAssign, ast.Expr))
+
+
+def judge_receivers(selection: Selection, call: ast.Call) -> None:
+    """The converted value may be handed to other code, which will now get the variable. Raises NoFix."""
+    home = selection.home
+    stores = [store for node in home.lost[call] for store in node.stored]
+    if not stores and not selection.lost_attributes():
+        selection.unsafe = True
+        if takes_keras_weight(home, call):
+            raise NoFix("the code that receives it may copy a Keras weight again")
+    for instance, name, site in stores:
+        if site.frame.function and site.frame.function.syntax is not home.function:
+            selection.unsafe = True
+            if instance.cls is home.instance.cls:
+                selection.judge_readers(f".{name}")
+                if not all(map(_tolerates, _readers(selection, name))):
+                    raise NoFix(f"the code that reads `self.{name}` needs a tensor")
 
 
 def needs_loop_variable(selection: Selection, call: ast.Call) -> bool:
@@ -112,7 +134,14 @@ def _bears_variable(selection: Selection, statement: ast.stmt) -> bool:
                 return False
             if getattr(later, "value", None) in reads and not _bears_variable(selection, later):
                 return False
-        if is_attribute(key) and not all(map(_tolerates, _readers(selection, key[1:]))):
+        readers = _readers(selection, key[1:]) if is_attribute(key) else []
+        # An attribute that the model does not use may be there to remember the first value.
+        remembers = (
+            readers
+            and statement not in selection.home.seeds
+            and not any(map(selection.wants_current, readers))
+        )
+        if remembers or not all(map(_tolerates, readers)):
             return False
     return True
 
@@ -148,7 +177,15 @@ def _needs_tensor(module: Module, read: ast.AST) -> bool:
         )
         return parent.attr not in ("shape", "numpy") and not is_plain_dtype
     if isinstance(parent, ast.Call):
-        return getattr(parent.func, "id", "") in ("len", "isinstance", "list", "zip", "enumerate", "sum")
+        is_initializer = meaning.callee_word(parent) in ("Constant", "constant_initializer")
+        return is_initializer or getattr(parent.func, "id", "") in (
+            "len",
+            "isinstance",
+            "list",
+            "zip",
+            "enumerate",
+            "sum",
+        )
     if isinstance(parent, ast.AugAssign):
         return parent.target is read
     is_unpacked = (
@@ -207,12 +244,12 @@ class Helper:
         assert argument is not None
         if _op(module, call) != "constant":
             return {argument: kept}
-        tf = self.tensorflow(module, call)
-        return {
-            call: f"{tf}.cast({kept}, {text_of(module, dtype)})"
-            if dtype
-            else f"{tf}.convert_to_tensor({kept})"
-        }
+        op, keyword = ("cast", "x") if dtype else ("convert_to_tensor", "value")
+        swaps: dict[ast.AST, str] = {call.func: f"{self.tensorflow(module, call)}.{op}"}
+        holder = module.parents[argument]
+        return swaps | (
+            {holder: f"{keyword}={kept}"} if isinstance(holder, ast.keyword) else {argument: kept}
+        )
 
 
 def is_in_helper(node: Node) -> bool:

@@ -89,11 +89,19 @@ def reads_only_shape(module: Module, read: ast.AST) -> bool:
 
 
 def held(home: Home, syntax: ast.AST) -> Value | None:
-    """What a name or a chain of attributes held when the walk ended."""
+    """What an expression stood for. On a branch that the walk did not take, only names are known."""
+    if seen := home.values.get(syntax):
+        return seen[0]
     if isinstance(syntax, ast.Name):
         return home.frame.scope.slots.get(syntax.id) or home.frame.namespace.scope.slots.get(syntax.id)
     owner = held(home, syntax.value) if isinstance(syntax, ast.Attribute) else None
     return owner.slots.get(vars(syntax)["attr"]) if isinstance(owner, Instance) else None
+
+
+def callee_word(syntax: ast.AST | None) -> str:
+    """The last word of what a call calls."""
+    function = syntax.func if isinstance(syntax, ast.Call) else None
+    return str(getattr(function, "attr", "") or getattr(function, "id", ""))
 
 
 def member(lineage: list[Class], name: str) -> tuple[Module, ast.FunctionDef] | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.constructor import text
+from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import Key, header, is_attribute, walk_header
 from gradfix.codemods.rules.constructor.captures import Captures
 from gradfix.codemods.rules.constructor.homes import NoFix
@@ -104,7 +104,11 @@ class Removal:
         reads = {read for _, read in self.body.reads(*header(statement))}
         for node in walk_header(statement):
             key = self.body.key(node)
-            if key not in self.moved or key is None:
+            if key and is_attribute(key) and key not in self.moved:
+                behind = (f".{name}" for name in meaning.attributes_behind(self.slice.home, key[1:]))
+                if any(inner in self.moved and self.body.later(inner, statement) for inner in behind):
+                    raise NoFix(f"`{self.body.me}{key}` uses the value before it is finished")
+            if key is None or key not in self.moved:
                 continue
             if node not in reads and "_" not in self.body.locals | set(self.module.bindings):
                 self.swaps[node] = "_"
@@ -112,6 +116,8 @@ class Removal:
                 raise NoFix
             elif statement in self.slice.dropped and self.body.reaching(key, statement) == [None]:
                 self.guarded.add(key)
+            elif key in self.captures.entries and self.body.reaching(key, statement) == [None]:
+                self.swaps[node] = f"{self.body.me}.{self.captures.entries[key]}"
             elif not self.body.later(key, statement):
                 self.reads_moved = True
             elif whole := self.captures.whole(self.body.reaching(key, statement)):

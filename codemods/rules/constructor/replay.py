@@ -11,14 +11,14 @@ from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import (
     COMPREHENSIONS,
     Key,
-    header,
     is_attribute,
     names_in,
     walk_header,
 )
 from gradfix.codemods.rules.constructor.captures import Captures, free_name
 from gradfix.codemods.rules.constructor.homes import NoFix
-from gradfix.codemods.rules.constructor.slicing import Capture, Step
+from gradfix.codemods.rules.constructor.lifting import Capture
+from gradfix.codemods.rules.constructor.slicing import Step
 from gradfix.codemods.rules.editing import indent_of, reindent, span, stands_alone, text_of
 
 
@@ -73,10 +73,12 @@ class Replay:
             updates = key in self.body.writes[statement] and not self.body.writes[statement][key]
             is_finished = not self.host and key not in self.wanted and not self.body.later(key, statement)
             if is_attribute(key) and not updates and (is_finished or writes == [None]):
-                if not is_finished and not (self.host and self.selection.is_inherited_anywhere(key)):
+                if is_finished:
+                    self.as_they_are.add(read)
+                elif entry := self.captures.entries.get(key):
+                    self.swaps[read] = f"{self.body.me}.{entry}"
+                else:
                     self._need(key, writes)
-                    continue
-                self.as_they_are.add(read)
             elif is_attribute(key) and not updates and (whole := self.captures.whole(writes)):
                 self.swaps[read] = self._in_own_dtype(self.captures.reference(whole), whole.syntax)
             else:
@@ -213,6 +215,10 @@ class Replay:
             ):
                 raise NoFix(f"`{me}{key}` is not always set, and other code asks whether it is")
             return [*lines, f"{indent}return {self.names[key]}"]
+        assigned, returned = ["", *lines][-2:]
+        name = returned.removeprefix(f"{indent}return ")
+        if name.isidentifier() and assigned.startswith(f"{indent}{name} = "):
+            lines[-2:] = [assigned.replace(f"{name} =", "return", 1)]
         if key in self.starting and not self._only_guarded(key):
             start = self._start_of(key)
             lines.append(f"{indent}return {start}" if start else f'{indent}raise AttributeError("{key[1:]}")')
@@ -224,7 +230,7 @@ class Replay:
     def _start_of(self, key: Key) -> str:
         if placeholder := self.selection.placeholders.get(key):
             return text_of(placeholder.module, vars(placeholder.statement)["value"])
-        return f"{self.body.me}{key}" if self.selection.is_inherited_anywhere(key) else ""
+        return f"{self.body.me}.{self.captures.entries[key]}" if key in self.captures.entries else ""
 
     def _shown(self, block: list[ast.stmt]) -> list[ast.stmt]:
         shown = []
@@ -239,21 +245,20 @@ class Replay:
         """Whether each write of the attribute is the last thing done, so that it can become a `return`."""
         *earlier, last = self._shown(block) or [ast.Pass()]
         inner = (s for top in earlier for s in ast.walk(top) if s in self.statements)
-        if any(key in self.body.writes[s] for s in inner):  # type: ignore[index]
+        if any(key in self.body.writes[s] for s in inner):
             return False
         if isinstance(last, ast.If):
             return self._ends_with_every_write(last.body, key) and self._ends_with_every_write(
                 last.orelse, key
             )
-        if isinstance(last, (ast.Assign, ast.AnnAssign)) and key not in dict(
-            self.body.reads(*header(last))
-        ).keys() - self._swapped_keys(last):
+        if isinstance(last, (ast.Assign, ast.AnnAssign)) and not self._reads_as_local(last, key):
             targets = last.targets if isinstance(last, ast.Assign) else [last.target]
             return [self.body.key(target) for target in targets] == [key]
         return isinstance(last, ast.Pass)
 
-    def _swapped_keys(self, statement: ast.stmt) -> set[Key]:
-        return {key for key, _, writes in self.slice.steps[statement].needs if self.captures.whole(writes)}
+    def _reads_as_local(self, statement: ast.stmt, key: Key) -> bool:
+        reads = (read for k, read, _ in self.slice.steps[statement].needs if k == key)
+        return any(self.swaps.get(read) == self.names[key] for read in reads)
 
     def _block(self, block: list[ast.stmt], indent: str) -> list[str]:
         lines = []
@@ -291,7 +296,8 @@ class Replay:
 
     def _opening(self, statement: ast.For | ast.With, indent: str) -> str:
         if isinstance(statement, ast.With):
-            return f"with {', '.join(self._expression(i.context_expr, statement, indent) for i in statement.items)}:"
+            managers = (self._expression(item.context_expr, statement, indent) for item in statement.items)
+            return f"with {', '.join(managers)}:"
         if statement not in self.slice.recorded:
             target, over = (
                 self._expression(part, statement, indent) for part in (statement.target, statement.iter)

@@ -39,7 +39,9 @@ class Selection:
         self.kept: set[ast.stmt] = set()
         self.moved: list[Key] = []
         self.placeholders: dict[Key, Mention] = {}
-        self.refreshes: list[Mention] = []
+        self.inherited: set[Key] = set()  # An earlier constructor sets these too.
+        self.obsolete: list[Mention] = []  # Assignments elsewhere that go.
+        self.arguments: set[Key] = set()  # The parameters that bring a converted variable.
         self.unsafe = False
 
     @cached_property
@@ -51,10 +53,23 @@ class Selection:
             if statement in self.home.seeds or (
                 self.body.writes[statement]
                 and not self.is_frozen(statement)
-                and any(write in found for key in carried for write in self.body.reaching(key, statement))
+                and (
+                    self._derives_from_argument(statement)
+                    or any(write in found for key in carried for write in self.body.reaching(key, statement))
+                )
             ):
                 found.append(statement)
         return found
+
+    def _derives_from_argument(self, statement: ast.stmt) -> bool:
+        value = getattr(statement, "value", None)
+        if not value or meaning.callee_word(value) in COPIES:
+            return False
+        computes = isinstance(
+            value, (ast.BinOp, ast.UnaryOp, ast.Subscript)
+        ) or Call.TENSOR in meaning.calls_in(self.home, value)
+        given = self.arguments.intersection(self.carried(value))
+        return computes and any(None in self.body.reaching(key, statement) for key in given)
 
     def carried(self, syntax: ast.AST) -> Iterator[Key]:
         """The names whose gradient an expression would pass on."""
@@ -70,7 +85,9 @@ class Selection:
         if key := self.body.key(syntax):
             if self.body.reads(syntax) and not meaning.reads_only_shape(self.home.module, syntax):
                 yield key
-        elif not isinstance(syntax, (ast.Lambda, ast.FunctionDef, ast.Compare)):
+        elif isinstance(syntax, ast.Lambda):  # It reads attributes later, but holds on to locals.
+            yield from (key for key in self.carried(syntax.body) if not is_attribute(key))
+        elif not isinstance(syntax, (ast.FunctionDef, ast.Compare)):
             for child in ast.iter_child_nodes(syntax):
                 yield from self.carried(child)
 
@@ -106,12 +123,11 @@ class Selection:
     def _on_path(self) -> set[ast.AST]:
         """The statements that ran on the way to the target, and the methods that hold them."""
         found: set[ast.AST | None] = set()
-        for node in (node for cut in self.cuts for node in cut.path):
+        training = {site.frame for cut in self.cuts for site in cut.request.site.stack()}
+        for node in {node for cut in self.cuts for node in cut.path}:
             for site in node.site.stack():
                 found.add(site.statement)
-                if site.frame.function and site.frame not in {
-                    s.frame for s in self.cuts[0].request.site.stack()
-                }:
+                if site.frame.function and site.frame not in training:
                     found.add(site.frame.function.syntax)
         return {syntax for syntax in found if syntax}
 
@@ -122,9 +138,7 @@ class Selection:
     def wants_current(self, read: Mention, depth: int = 0) -> bool:
         """Whether the reader computes the model's output, and so wants today's value."""
         method = read.method
-        if method is None:
-            return read.statement in self._on_path
-        if method.name in CONSTRUCTORS:
+        if method is None or method.name in CONSTRUCTORS:
             return read.statement in self._on_path
         if method in self._on_path or read.statement in self._on_path or method.name in self._forward_methods:
             return True
@@ -169,40 +183,49 @@ class Selection:
 
     def move(self, key: Key) -> None:
         """Raises NoFix, having changed nothing."""
-        name = key[1:]
-        usage = self.relatives.usage(name)
-        if usage.declared:
-            raise NoFix(f"the class itself declares `{name}`")
-        if is_builtin(self.home.instance) and _LIBRARY_WEIGHTS.fullmatch(name):
-            raise NoFix(f"the Keras layer that the class extends also uses `self{key}`")
+        usage = self.relatives.usage(key[1:])
         placeholders = [write for write in usage.writes if self._is_placeholder(write)][:1]
-        refreshes = [write for write in usage.writes if self._is_refresh(key, write)]
-        for write in usage.writes:
-            if write not in placeholders + refreshes and not self.is_inherited(key, write):
+        placeholders += filter(self._is_class_placeholder, usage.declarations)
+        needless = [write for write in usage.writes if self._is_refresh(key, write)]
+        needless += filter(self._is_computed_field, usage.declarations)
+        if any(declared not in placeholders + needless for declared in usage.declarations):
+            raise NoFix(f"the class itself declares `{key[1:]}`")
+        others = [write for write in usage.writes if write not in placeholders + needless]
+        for write in others:
+            if not self._sets_earlier(write):
                 raise NoFix(f"{write.place} also changes `self{key}`, and that change would be lost")
-        self.placeholders |= dict.fromkeys([key], placeholders[0]) if placeholders else {}
-        self.refreshes += refreshes
-        self.unsafe |= (
-            usage.distant_write
-            or bool(refreshes)
-            or self.home.owner.has_unknown_base
-            and self._is_read_first(key)
-        )
+        if others or self.is_library_weight(key) or (self._is_read_first(key) and not placeholders):
+            self.inherited.add(key)
+        elif placeholders:
+            self.placeholders[key] = placeholders[0]
+        self.obsolete += needless if key in self.inherited else needless + placeholders
+        self.unsafe |= usage.distant_write or bool(needless) or key in self.inherited
         self.moved.append(key)
 
+    def is_library_weight(self, key: Key) -> bool:
+        return is_builtin(self.home.instance) and bool(_LIBRARY_WEIGHTS.fullmatch(key[1:]))
+
     def _is_read_first(self, key: Key) -> bool:
-        readers = (s for s in self.body.statements if key in dict(self.body.reads(*header(s))))
-        return any(None in self.body.reaching(key, statement) for statement in readers)
+        readers = (s for s in self.body.statements if not isinstance(s, ast.If))
+        reading = (s for s in readers if key in dict(self.body.reads(*header(s))))
+        return any(self.body.reaching(key, statement) == [None] for statement in reading)
 
-    def is_inherited(self, key: Key, write: Mention) -> bool:
+    def _sets_earlier(self, write: Mention) -> bool:
         """Whether an earlier constructor sets the value from which this one starts."""
-        method = write.method
-        if not method or method.name not in CONSTRUCTORS or self._is_placeholder(write):
-            return False
-        return not self.relatives.is_descendant(write.module.parents[method]) and self._is_read_first(key)
+        replaces = isinstance(getattr(write.syntax, "ctx", None), ast.Store)
+        return replaces and write.method is not None and self._runs_earlier(write, write.method)
 
-    def is_inherited_anywhere(self, key: Key) -> bool:
-        return any(self.is_inherited(key, write) for write in self.relatives.usage(key[1:]).writes)
+    def _is_class_placeholder(self, declared: Mention) -> bool:
+        statement, owner = declared.statement, self.home.owner.syntax
+        is_none = isinstance(value := getattr(statement, "value", None), ast.Constant) and value.value is None
+        return is_none and statement in owner.body and not owner.decorator_list
+
+    def _is_computed_field(self, declared: Mention) -> bool:
+        """A dataclass field that the constructor does not take."""
+        statement = declared.statement
+        return statement in self.home.owner.syntax.body and bool(
+            re.search(r"field\(.*init=False", ast.unparse(statement))
+        )
 
     def _is_placeholder(self, write: Mention) -> bool:
         """`None` or an empty container, which `__init__` always sets before this method runs."""
@@ -239,9 +262,7 @@ class Selection:
                     f"{read.place} uses `self{key}` as the value to start from, which must stay fixed"
                 )
             self.unsafe |= not self.wants_current(read) or _restores(read)
-        self.unsafe |= (
-            usage.distant_read and not self.cuts[0].request.style == "library" and self._is_copy(key)
-        )
+        self.unsafe |= usage.distant_read and self._is_copy(key)
 
     def _is_copy(self, key: Key) -> bool:
         nodes = [node for node in self._nodes_held(key) if node.inputs]

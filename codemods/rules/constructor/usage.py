@@ -6,6 +6,7 @@ import ast
 import contextlib
 import re
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from gradfix.codemods.findings import InputError
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.modules import Module, Modules, assignment_targets, statements_in
-from gradfix.codemods.flow.values import Instance, Value
+from gradfix.codemods.flow.values import Instance, Namespace, Ref, Value
 from gradfix.codemods.rules.constructor.body import MUTATORS, parameters
 from gradfix.codemods.rules.constructor.homes import Home
 from gradfix.codemods.rules.editing import enclosing
@@ -27,12 +28,13 @@ class Mention:
     """`method` is set where the class, or a relative of it, mentions the attribute on `self`."""
 
     module: Module
-    syntax: ast.expr
+    syntax: ast.AST
     method: ast.FunctionDef | None
 
     @property
     def statement(self) -> ast.AST:
-        return enclosing(self.module, self.syntax, (ast.stmt,))
+        is_statement = isinstance(self.syntax, ast.stmt)
+        return self.syntax if is_statement else enclosing(self.module, self.syntax, (ast.stmt,))
 
     @property
     def place(self) -> str:
@@ -46,7 +48,7 @@ class Usage:
     reads: list[Mention] = field(default_factory=list)
     writes: list[Mention] = field(default_factory=list)
     by_name: bool = False  # `getattr` or `hasattr` may ask for it.
-    declared: bool = False  # A class body binds the name.
+    declarations: list[Mention] = field(default_factory=list)  # In a class body.
     distant_read: bool = False
     distant_write: bool = False
 
@@ -59,7 +61,8 @@ class Relatives:
         self._home = home
         self._cuts = cuts
         self._usages: dict[str, Usage] = {}
-        walked = [site.module for cut in cuts for site in cut.request.site.stack()]
+        sites = [cut.request.site for cut in cuts] + [node.site for node in cuts[0].path]
+        walked = [outer.module for site in sites for outer in site.stack()]
         self.classes = {cls.syntax: cls.namespace.module for cls in home.lineage}
         # The walk's own trees come first, so that its syntax can be recognised in them.
         self._near = {module.path: module for module in (*walked, *self.classes.values(), home.module)}
@@ -136,7 +139,7 @@ class Relatives:
                 if name in module.document.text:
                     self._search(module, name, usage)
             for cls, module in self.classes.items():
-                usage.declared |= _declares(cls, name)
+                usage.declarations += (Mention(module, s, None) for s in _declarations(cls, name))
                 usage.by_name |= bool(
                     re.search(r"getattr\(self, [^'\"]|__dict__|vars\(", module.lines_of(cls))
                 )
@@ -160,31 +163,28 @@ class Relatives:
         on_self = method is not None and [getattr(owner, "id", "")] == parameters(method.args)[:1]
         if on_self and (cls not in self.classes or method is self._home.function):
             return
-        if on_self or not self._is_stranger(module, owner, cls):
+        if on_self or not self._is_stranger(owner):
             (usage.writes if writes else usage.reads).append(
                 Mention(module, node, method if on_self else None)
             )
 
-    def _is_stranger(self, module: Module, owner: ast.expr, cls: ast.AST | None) -> bool:
-        """Whether the walk saw an object of an unrelated class here."""
-        value = self._value(module, owner, cls)
-        return isinstance(value, Instance) and not (value.cls and value.cls.syntax in self.classes)
+    def _is_stranger(self, owner: ast.expr) -> bool:
+        """Whether the walk saw only objects of unrelated classes here."""
+        values: list[Value | None] = [*self._home.values.get(owner, ())] or [self._global(owner)]
+        return all(
+            isinstance(value, (Instance, Ref, Namespace)) and not self._is_relative(value) for value in values
+        )
 
-    def _value(self, module: Module, syntax: ast.expr, cls: ast.AST | None) -> Value | None:
-        if isinstance(syntax, ast.Attribute):
-            owner = self._value(module, syntax.value, cls)
-            return owner.slots.get(syntax.attr) if isinstance(owner, Instance) else None
-        if not isinstance(syntax, ast.Name):
-            return None
-        if cls in self.classes and syntax.id == self._home.body.me:
-            return self._home.instance
-        scope = enclosing(module, syntax)
-        if scope is self._home.function:
-            return self._home.frame.scope.slots.get(syntax.id)
-        if scope is module.tree and len(module.bindings.get(syntax.id, ())) == 1:
-            for site in self._cuts[0].request.site.stack():
-                if site.module is module:
-                    return site.frame.namespace.scope.slots.get(syntax.id)
+    def _is_relative(self, value: Value) -> bool:
+        cls = value.cls if isinstance(value, Instance) else None
+        return cls is not None and any(ancestor.syntax in self.classes for ancestor in cls.lineage)
+
+    def _global(self, syntax: ast.expr) -> Value | None:
+        """What a name held in the end, if its module binds it only once."""
+        for site in self._cuts[0].request.site.stack():
+            module, name = site.module, getattr(syntax, "id", "")
+            if enclosing(module, syntax) is module.tree and len(module.bindings.get(name, ())) == 1:
+                return site.frame.namespace.scope.slots.get(name)
         return None
 
     def _search_distant(self, name: str, usage: Usage) -> None:
@@ -202,17 +202,13 @@ def _members(module: Module, cls: ast.ClassDef) -> list[str]:
     return [*declared, *re.findall(r"(?:\.|def |[\"'])(\w+)", module.lines_of(cls))]
 
 
-def _declares(cls: ast.ClassDef, name: str) -> bool:
+def _declarations(cls: ast.ClassDef, name: str) -> Iterator[ast.stmt]:
     for statement in statements_in(cls.body):
         bound = [getattr(target, "id", "") for target in assignment_targets(statement)]
         only_a_type = isinstance(statement, ast.AnnAssign) and not statement.value and not cls.decorator_list
-        if (
-            "__slots__" in bound
-            or getattr(statement, "name", "") == name
-            or (name in bound and not only_a_type)
-        ):
-            return True
-    return False
+        binds = getattr(statement, "name", "") == name or (name in bound and not only_a_type)
+        if binds or "__slots__" in bound:
+            yield statement
 
 
 def _method_around(module: Module, syntax: ast.AST) -> tuple[ast.FunctionDef | None, ast.AST | None]:
