@@ -1,6 +1,7 @@
 """One editor's state, and the checks that keep its diagnostics current."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,9 @@ Result = TypeVar("Result")
 
 # The other open files wait this many more debounce delays, so as not to hold up the typing.
 _DELAYS_FOR_OTHERS = 3
+# A check leaves much garbage, which is collected only after the result has been sent.
+_GC_WHILE_WORKING = (400_000, 2, 4)
+_GC_AT_REST = gc.get_threshold()
 
 
 class Session:
@@ -59,7 +63,12 @@ class Session:
         self.server.window_log_message(types.LogMessageParams(types.MessageType.Log, message))
 
     async def compute(self, work: Callable[[], Result]) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        loop = asyncio.get_running_loop()
+        gc.set_threshold(*_GC_WHILE_WORKING)
+        try:
+            return await loop.run_in_executor(self._thread, work)
+        finally:
+            loop.call_soon(gc.set_threshold, *_GC_AT_REST)
 
     async def compute_current(self, work: Callable[[Snapshot], Result]) -> Result:
         """The result for the text as it stands, or an error if an open file changes in the meantime."""

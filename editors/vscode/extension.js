@@ -1,6 +1,9 @@
 // Starts `gradfix lsp`. The client registers the server's two commands, and this gives them a document.
+const { randomUUID } = require("node:crypto");
 const vscode = require("vscode");
-const { LanguageClient, LSPErrorCodes } = require("vscode-languageclient/node");
+const { LanguageClient, LSPErrorCodes, WorkDoneProgress } = require("vscode-languageclient/node");
+
+const EXECUTE = "workspace/executeCommand";
 
 let client;
 let restarting = Promise.resolve();
@@ -9,14 +12,31 @@ function activeUri() {
   return vscode.window.activeTextEditor?.document.uri ?? vscode.window.activeNotebookEditor?.notebook.uri;
 }
 
+// The client's own progress sits in the status bar, where there is no Cancel button.
+function sendWithProgress(params) {
+  const options = { location: vscode.ProgressLocation.Notification, title: "gradfix", cancellable: true };
+  return vscode.window.withProgress(options, async (progress, cancellation) => {
+    const workDoneToken = randomUUID();
+    const listener = client.onProgress(WorkDoneProgress.type, workDoneToken, ({ title, message }) =>
+      progress.report({ message: message ?? title }),
+    );
+    try {
+      return await client.sendRequest(EXECUTE, { ...params, workDoneToken }, cancellation);
+    } finally {
+      listener.dispose();
+    }
+  });
+}
+
 async function executeCommand(command, [given, ...rest]) {
   const uri = given ?? activeUri();
   if (!uri) {
     vscode.window.showWarningMessage("gradfix: open a Python file first.");
     return undefined;
   }
+  const params = { command, arguments: [uri.toString(), ...rest] };
   try {
-    return await client.sendRequest("workspace/executeCommand", { command, arguments: [uri.toString(), ...rest] });
+    return await (command === "gradfix.verify" ? sendWithProgress(params) : client.sendRequest(EXECUTE, params));
   } catch (error) {
     if (error.code !== LSPErrorCodes.RequestCancelled) {
       vscode.window.showErrorMessage(`gradfix: ${error.message}`);
