@@ -20,7 +20,7 @@ def findings(flow: Flow) -> Iterator[Finding]:
     cuts = flow.cuts_of("numpy-in-tape")
     if not cuts:
         return
-    record = Record(cuts[0].request)
+    record = Record(cuts)
     for related in _sharing_code(cuts):
         try:
             translation = translate(record, related, flow.modules.project)
@@ -39,7 +39,7 @@ def translate_path(cut: Cut) -> tuple[Edit, ...] | None:
     The calls themselves are left as they are, and no edit reaches into one.
     """
     try:
-        return translate(Record(cut.request), [cut]).edits
+        return translate(Record([cut]), [cut]).edits
     except Untranslatable:
         return None
 
@@ -75,4 +75,6 @@ def _advice(cut: Cut, translation: Translation) -> str:
     if not text or len(text) > _LONGEST_QUOTE or "#" in text:
         return "Use TensorFlow ops from here to the loss."
     more = ", and keep to TensorFlow ops from there to the loss" * (len(translation.rewritten) > 1)
+    if cut.node.op in (".numpy", "float") and here[0] is cut.site.syntax and "(" not in text:
+        return f"Use `{text}` as it is{more}."
     return f"Write `{text}`{more}."

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping, Sequence
 
 from gradfix.codemods.flow import names, variables
 from gradfix.codemods.flow.graph import Kind, Node
+from gradfix.codemods.flow.modules import statements_in
 from gradfix.codemods.flow.values import Const, Ref, Seq, constant, is_none
 from gradfix.codemods.rules.translation import code, rows, table
 from gradfix.codemods.rules.translation.change import Change
@@ -34,8 +36,9 @@ def spelling(syntax: ast.AST, name: str) -> str:
 def no_equivalent(syntax: ast.AST, name: str) -> Untranslatable:
     what = spelling(syntax, name)
     if row := rows.by_name().get(name):
-        nearest = row[0].template.partition("(")[0]
-        hint = f"`{nearest}`" if nearest.startswith("tf.") else "TensorFlow ops"
+        ops = re.findall(r"tf(?:\.\w+)+", row[-1].template)
+        nearest = next((op for op in ops if op not in ("tf.sqrt", "tf.cast")), "")
+        hint = f"`{nearest}`" if nearest else "TensorFlow ops"
         return Untranslatable(
             f"No exact equivalent is known for {what} with these arguments: adapt it to {hint}."
         )
@@ -80,8 +83,9 @@ class Calls:
             function = function.value
         if not isinstance(function, ast.Name) or not self._record.library_name(function):
             return False
-        imports = (n for n in self._record.module_of(function).parents if isinstance(n, ast.alias))
-        imported = {alias.asname or names.root(alias.name) for alias in imports}
+        statements = statements_in(self._record.module_of(function).tree.body, nested=True)
+        imports = (s for s in statements if isinstance(s, (ast.Import, ast.ImportFrom)))
+        imported = {alias.asname or names.root(alias.name) for s in imports for alias in s.names}
         return "." not in name or bool(imported & {function.id, "*"})
 
     def apply(
@@ -106,7 +110,12 @@ class Calls:
         if "DTYPE" in row.template:
             holes["DTYPE"] = self._operands.dtype_of(leader)
         template = row.template
-        if template == "a" and self._needs_reading(syntax, leader, name):
+        self._draft.certain &= "tf.norm(" not in template or "ord=1" in template  # NaN at zero.
+        if (
+            template == "a"
+            and not self._change.data.issuperset(self._record.values(syntax))
+            and self._needs_reading(syntax, leader, name)
+        ):
             template = "tf.convert_to_tensor(a)"
         self._draft.forms[syntax] = Form(template, holes)
 
@@ -131,14 +140,17 @@ class Calls:
         values = self._record.values(given)
         if self._operands.is_list(given) or (name in ("float", ".item") and self._ranks.of(given) != 0):
             return False
-        if any(isinstance(value, Node) and value.kind is Kind.VARIABLE for value in values):
-            keras = any(isinstance(value, Node) and value.keras_weight for value in values)
-            return keras or not self._is_consumed(syntax)
-        unknown = any(isinstance(value, Node) and value.kind is Kind.UNKNOWN for value in values)
-        in_sources = not self._change.sources.isdisjoint(values)
-        if name.startswith("."):
-            return unknown and in_sources and not self._is_consumed(syntax)
-        return not self._change.always_tensor(given) or (unknown and name != "float")
+        nodes = [value for value in values if isinstance(value, Node)]
+        unknown = [node for node in nodes if node.kind is Kind.UNKNOWN]
+        # An array times a bare Keras 3 weight is an array again.
+        if any(n.keras_weight for n in nodes) or any(
+            n.weights_of or n in self._change.sources for n in unknown
+        ):
+            return True
+        if any(node.kind is Kind.VARIABLE for node in nodes):
+            return not self._is_consumed(syntax)
+        may_be_plain = bool(unknown) and name != "float"
+        return not name.startswith(".") and (may_be_plain or not self._change.always_tensor(given))
 
     def _is_consumed(self, syntax: ast.expr) -> bool:
         parent = self._record.parent(syntax)

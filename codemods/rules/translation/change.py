@@ -26,14 +26,23 @@ def is_prediction(node: Node) -> bool:
     return node.cut == "predict-in-tape"
 
 
+def is_data(value: Value | None) -> bool:
+    """A batch, or a part of one."""
+    while isinstance(value, Node) and value.op == "part":
+        value = value.parent
+    return isinstance(value, Node) and value.op in ("batch", "dataset")
+
+
 class Change:
     """`calls` maps the syntax to be translated to its name in the table. `turned` values become tensors."""
 
-    def __init__(self, record: Record, cuts: Collection[Cut]) -> None:
+    def __init__(self, record: Record, cuts: Collection[Cut], *, with_data: bool = False) -> None:
         self.record = record
         self.path = {node for cut in cuts for node in _share_of(cut)}
         self.sources = {source for cut in cuts for source in cut.sources}
         self.feeds_target = set(ancestry(cut.request.target for cut in cuts))
+        self.data = _numpy_on_data(self.feeds_target) - self.path if with_data else set()
+        self.path |= self.data
         self.ends = sorted(cut.request.target.time for cut in cuts)
         self.on_path = {node.site.syntax for node in self.path if node not in self.sources}
         self.predictions = {node.site.syntax for node in self.path if is_prediction(node)}
@@ -42,7 +51,7 @@ class Change:
         self._dtypes: dict[Node, Dtype] = {}
         self._default_holds = not any(_CHANGES_DEFAULT.search(m.document.text) for m in record.modules)
         self._add_conditions()
-        for node in ancestry([*record.nodes, *self.path]):
+        for node in sorted(record.downstream(self.on_path) | self.path, key=lambda node: node.time):
             if self._turns(node):
                 self.turned.add(node)
 
@@ -133,6 +142,10 @@ class Change:
         given = self.record.argument(node, position, "dtype")
         if node.op in ("np.float32", "np.float64"):
             return short
+        if node.kind is Kind.ARRAY and short in ("argmax", "argmin", "argsort"):
+            return "int64"
+        if node in self.data and any(map(is_data, node.inputs)) and is_none(given):
+            return self.working_dtype() or "float32"
         if ".layers." in node.op or node.keras_weight or is_prediction(node):
             layers = [n.layer for n in (node, *node.inputs) if n.layer and n.keras_weight]
             if not self._default_holds or any("dtype" in layer.arguments for layer in layers):
@@ -185,7 +198,8 @@ class Change:
 
 def _share_of(cut: Cut) -> set[Node]:
     """What follows a `predict` call belongs to that rule's fix, and the rest to this one's."""
-    path, mine = set(cut.path), set()
+    path = set(cut.path)
+    mine: set[Node] = set()
     for node in cut.path:
         if cut.rule == "predict-in-tape":
             if is_prediction(node) or not mine.isdisjoint(node.inputs):
@@ -193,3 +207,13 @@ def _share_of(cut: Cut) -> set[Node]:
         elif not is_prediction(node) and (path.isdisjoint(node.inputs) or not mine.isdisjoint(node.inputs)):
             mine.add(node)
     return mine
+
+
+def _numpy_on_data(nodes: set[Node]) -> set[Node]:
+    """NumPy on the labels cuts no gradient, but a graph cannot run it."""
+    found: set[Node] = set()
+    for node in sorted(nodes, key=lambda node: node.time):
+        reads_data = any(parent in found or (node.cut and is_data(parent)) for parent in node.inputs)
+        if node.kind is Kind.ARRAY and node.tapes and reads_data:
+            found.add(node)
+    return found

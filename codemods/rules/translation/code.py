@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradfix.codemods.findings import Edit
@@ -43,7 +43,9 @@ def is_tight(syntax: ast.AST) -> bool:
 def needs_tight(parent: ast.AST | None, child: ast.AST) -> bool:
     if isinstance(parent, (ast.Attribute, ast.Subscript)):
         return parent.value is child
-    return isinstance(parent, (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Starred))
+    return isinstance(
+        parent, (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Starred, ast.BoolOp, ast.comprehension)
+    )
 
 
 @functools.cache
@@ -79,9 +81,10 @@ def fill(template: str, holes: Mapping[str, Code]) -> Code:
     return Code(tuple(pieces), is_tight(tree.body))
 
 
-def edits(module: Module, whole: Span, code: Code) -> Iterator[Edit]:
+def edits(module: Module, whole: Span, code: Code) -> list[Edit]:
     """The edits that turn a stretch of the file into `code`. Line breaks and comments stay."""
     source, cursor, pending = module.document.text, whole[0], ""
+    found: list[Edit] = []
     for piece in (*code.pieces, (whole[1], whole[1])):
         if isinstance(piece, str):
             pending += piece
@@ -90,8 +93,11 @@ def edits(module: Module, whole: Span, code: Code) -> Iterator[Edit]:
         else:
             old = source[cursor : piece[0]]
             if (new := _with_layout_of(old, pending)) != old:
-                yield Edit(module.path, cursor, piece[0], new)
+                if found and found[-1].end == cursor:  # Edits that touch have no order of their own.
+                    cursor, new = found[-1].start, found.pop().text + new
+                found.append(Edit(module.path, cursor, piece[0], new))
             cursor, pending = piece[1], ""
+    return found
 
 
 def _with_layout_of(old: str, new: str) -> str:
@@ -103,9 +109,9 @@ def _with_layout_of(old: str, new: str) -> str:
     if closes and re.search(r"\n\s*\)$", old):
         return f"{new[:-1]}{',' * bool(re.match(r' *,', old) and len(new) == 1)}{layout})"
     # Only inside brackets may a line be broken.
-    if (at := new.rfind(", ")) >= 0:
+    if (at := new.find(", ")) >= 0:
         return new[: at + 1] + layout + new[at + 2 :]
-    if (at := new.rfind("(")) >= 0:
+    if (at := new.rfind("(")) >= 0 and not new.endswith(")"):
         return new[: at + 1] + layout + new[at + 1 :]
     if "#" not in layout:
         return new

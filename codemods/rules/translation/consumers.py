@@ -7,7 +7,6 @@ import ast
 from gradfix.codemods.flow import names, variables
 from gradfix.codemods.flow.graph import Kind, Node
 from gradfix.codemods.flow.values import Const, Seq, Value, constant
-from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.translation.calls import Calls
 from gradfix.codemods.rules.translation.change import TENSOR_KINDS, Change
 from gradfix.codemods.rules.translation.code import Untranslatable
@@ -42,19 +41,17 @@ class Consumers:
         sides = (
             (syntax.left, syntax.right) if isinstance(syntax, ast.BinOp) else (syntax.target, syntax.value)
         )
-        if isinstance(syntax.op, ast.MatMult) and not any(map(self.was_tensor, sides)):
-            if not all((self._ranks.of(side) or 0) >= 2 for side in sides):
-                if isinstance(syntax, ast.AugAssign):
-                    raise Untranslatable("`@` takes no vector among tensors: use `tf.tensordot(a, b, 1)`.")
-                self._calls.apply(syntax, "np.matmul", sides, {})
-                return
+        is_product = isinstance(syntax.op, ast.MatMult) and not any(map(self.was_tensor, sides))
+        if is_product and not all((self._ranks.of(side) or 0) >= 2 for side in sides):
+            if isinstance(syntax, ast.AugAssign):
+                raise Untranslatable("`@` takes no vector among tensors: use `tf.tensordot(a, b, 1)`.")
+            self._calls.apply(syntax, "np.matmul", sides, {})
+            return
         mine = operands.leader([side for side in sides if change.is_turned(side)] or sides)
         other = sides[1] if mine is sides[0] else sides[0]
         values = [value for value in self._record.values(other) if isinstance(value, Node)]
         unwrapped = operands.drop_numpy_call(other)
         may_be_tensor = unwrapped or any(v.kind is not Kind.ARRAY or v in change.turned for v in values)
-        if other is sides[0] or not self.was_tensor(other):
-            operands.read_weight(other) if other is not getattr(syntax, "target", None) else None
         if not may_be_tensor or change.dtypes(mine) == change.dtypes(other):
             return
         if self.was_tensor(other) and (is_reference(other) or self._is_known(other)):
@@ -121,6 +118,8 @@ class Consumers:
         """Tensors take integers, slices and one mask. Arrays of indices need `tf.gather`."""
         parts = syntax.slice.elts if isinstance(syntax.slice, ast.Tuple) else [syntax.slice]
         picks = [part for part in parts if not self._is_basic(part)]
+        if any(map(self._change.is_turned, parts)):
+            raise Untranslatable(_GATHER)
         if not picks:
             return
         masks = [part for part in picks if all(map(self._is_mask, self._record.values(part)))]
@@ -153,8 +152,7 @@ class Consumers:
         values = self._record.values(part)
         if values and all(isinstance(v, Const) or getattr(v, "op", "") == "slice" for v in values):
             return True
-        text = editing.text_of(self._record.module_of(part), part)
-        return self._ranks.of(part) == 0 or ("argm" in text and "axis" not in text and "," not in text)
+        return self._ranks.of(part) == 0
 
     def _is_indices(self, part: ast.expr) -> bool:
         if self._operands.is_integral(part):

@@ -37,6 +37,11 @@ class Draft:
         if all(wrapper.template != template for wrapper in wrappers):
             wrappers.append(Form(template, holes))
 
+    def reads_arrays(self) -> bool:
+        return any(
+            w.template.endswith((".numpy()", "float(x)")) for ws in self._wrappers.values() for w in ws
+        )
+
     def text(self, syntax: ast.expr) -> str:
         return self._render(syntax).text(self.record.module_of(syntax))
 
@@ -48,15 +53,26 @@ class Draft:
 
     def edits(self) -> tuple[Edit, ...]:
         found: list[Edit] = []
+        for syntax in self.forms | self._wrappers:
+            self._check_position(syntax)
         for root in self.roots():
             module = self.record.module_of(root)
             found += code.edits(module, editing.span(module, root), self._in_place(root))
         return (*self._imports, *found)
 
+    def _check_position(self, syntax: ast.AST) -> None:
+        """Before Python 3.12, positions inside an f-string of several lines can be wrong."""
+        module = self.record.module_of(syntax)
+        if editing.enclosing(module, syntax, (ast.JoinedStr,)) is not module.tree:
+            text = f"({editing.text_of(module, syntax)})"
+            if not editing.stands_alone(text) or ast.unparse(ast.parse(text)) != ast.unparse(syntax):
+                raise Untranslatable("Use TensorFlow ops, and `.numpy()` where an f-string shows the result.")
+
     def _in_place(self, syntax: ast.expr) -> Code:
         new, parent = self._render(syntax), self.record.parent(syntax)
         module = self.record.module_of(syntax)
-        if code.is_tight(syntax) and code.needs_tight(parent, syntax):
+        is_branch = isinstance(parent, ast.IfExp)
+        if code.is_tight(syntax) and (is_branch or code.needs_tight(parent, syntax)):
             return new.enclosed()
         text = new.text(module)
         if "\n" in text and editing.stands_alone(editing.text_of(module, syntax)):
@@ -68,7 +84,9 @@ class Draft:
         result = self._fill(form, syntax) if form else self._as_written(syntax)
         for wrapper in self._wrappers.get(syntax, ()):
             result = self._fill(wrapper, syntax, result)
-        return result
+        # Empty stretches of the old text tie the new to its place among the line breaks around it.
+        start, end = editing.span(self.record.module_of(syntax), syntax)
+        return Code(((start, start), *result.pieces, (end, end)), result.tight)
 
     def _as_written(self, syntax: ast.expr) -> Code:
         module = self.record.module_of(syntax)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from gradfix.codemods.flow import variables
 from gradfix.codemods.flow.graph import Kind, Node
+from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import Const, Seq, constant
 from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.translation.change import Change
+from gradfix.codemods.rules.translation.change import Change, is_data
 from gradfix.codemods.rules.translation.code import Untranslatable
 from gradfix.codemods.rules.translation.draft import Draft, Form
 
@@ -106,10 +107,14 @@ class Operands:
     def _settle(self, leader: ast.expr) -> Form | None:
         """Cast a leader that is a plain array or number on some runs: for another caller, or at first."""
         change = self._change
+        if change.data and all(map(is_data, self._record.values(leader))):  # Labels may be integers.
+            dtype = self.named(change.working_dtype())
+            self._draft.wrap(leader, CAST, dtype=dtype)
+            return dtype
         plain = [
             value
             for value in self._record.values(leader)
-            if not any(change.is_tensor(held) for held in _leaves(value))
+            if not any(map(change.is_tensor, contents([value], objects=False)))
         ]
         if not plain:
             return None
@@ -147,8 +152,8 @@ class Operands:
         held = [value for value in change.held(syntax) if isinstance(value, Node) and change.is_tensor(value)]
         known = {dtype for value in held if isinstance(dtype := change.dtype(value), str)}
         if len(known) > 1 or any(value.keras_weight for value in held):
-            dtype = self.named(change.working_dtype())
-            self._draft.wrap(syntax, "[tf.cast(item, dtype) for item in x]", dtype=dtype)
+            common = self.named(change.working_dtype())
+            self._draft.wrap(syntax, "[tf.cast(item, dtype) for item in x]", dtype=common)
 
     def read_weight(self, syntax: ast.expr) -> None:
         """A Keras 3 weight is no `tf.Variable`: `tf.stack` rejects it, and its operators are not the same."""
@@ -160,26 +165,13 @@ class Operands:
         match syntax:
             case ast.Call(func=ast.Attribute(value=data, attr="numpy"), args=[], keywords=[]):
                 values = self._record.values(data)
-                if values and syntax not in self._change.calls and all(map(_is_data, values)):
+                if values and syntax not in self._change.calls and all(map(is_data, values)):
                     self._draft.forms[syntax] = Form("x", {"x": data})
                     return True
         return False
 
     def is_integral(self, syntax: ast.expr) -> bool:
         return any(isinstance(d, str) and variables.is_integral(d) for d in self._change.dtypes(syntax))
-
-
-def _is_data(value: object) -> bool:
-    while isinstance(value, Node) and value.op == "part":
-        value = value.parent
-    return isinstance(value, Node) and value.op in ("batch", "dataset")
-
-
-def _leaves(value: object) -> list[Node]:
-    if isinstance(value, Seq):
-        return [leaf for item in value.items.values if item is not value for leaf in _leaves(item)]
-    options = [getattr(value, side) for side in ("yes", "no") if hasattr(value, side)]
-    return [value] if isinstance(value, Node) else [leaf for option in options for leaf in _leaves(option)]
 
 
 def _items(syntax: ast.expr) -> Iterator[ast.expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 
 from gradfix.codemods.flow import names
@@ -16,17 +17,19 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_REDUCTIONS = _words("sum mean average prod max min amax amin var std variance logsumexp fsum")
+_REDUCTIONS = _words("sum mean average prod max min amax amin var std variance logsumexp fsum argmax argmin")
 _LIKE_ARGUMENT = _words(
     """Variable constant convert_to_tensor cast identity stop_gradient zeros_like ones_like sigmoid relu
     softmax log_softmax softplus clip_by_value transpose T concat concatenate inv l2_normalize"""
 )
 _FROM_SHAPE = _words("zeros ones full fill empty add_weight")
+_COUNTS = _words("len range trange enumerate size")
+_DRAWS = _words("normal uniform truncated_normal randint rand randn")
 _FIXED = {
     **dict.fromkeys(("linspace", "arange", "range", "ravel", "flatten"), 1),
     **dict.fromkeys(("eye", "outer"), 2),
 }
-_SAME_RANK_LAYERS = ("Dense", "Conv", "Normalization", "Dropout", "Activation", "ReLU", "Softmax")
+_SAME_RANK_LAYERS = re.compile(r"Dense|Conv\dD\w*|\w*Normalization|\w*ReLU|Dropout|Activation|Softmax")
 
 
 def _agreed(ranks: Iterable[int | None]) -> int | None:
@@ -50,7 +53,7 @@ class Ranks:
 
     def of_value(self, value: Value | None) -> int | None:
         if value is None or value in self._known:
-            return value and self._known[value]
+            return None if value is None else self._known[value]
         self._known[value] = None  # A list may hold itself.
         if isinstance(value, Node):
             for node in ancestry([value]):  # In order, since a chain of ops may be deeper than the stack.
@@ -72,9 +75,12 @@ class Ranks:
     def _of_node(self, node: Node) -> int | None:
         syntax, record = node.site.syntax, self._record
         if node.op == "plain":
-            return None if node.attribute == "shape" or _is_slice(syntax) else 0
-        if node.op == "part":
-            whole = None if node.attribute else self.of_value(node.parent)
+            counts = isinstance(syntax, ast.Call) and names.last(record.library_name(syntax.func)) in _COUNTS
+            return 0 if counts or isinstance(syntax, ast.stmt) or node.attribute in ("size", "ndim") else None
+        if node.op == "part" and node.parent and not node.attribute:
+            if node.parent.attribute == "shape":
+                return None if _is_slice(syntax) else 0
+            whole = self.of_value(node.parent)
             return whole - 1 if whole else None
         if node.op == "either":
             return _agreed(self.of_value(side) for group in node.inputs for side in group.inputs)
@@ -88,9 +94,8 @@ class Ranks:
             )
             sides = [self.of_value(record.value_for(node, part)) for part in parts]
             return _product(*sides) if isinstance(syntax.op, ast.MatMult) else _broadcast(sides)
-        if node.op in ("USub", "array.T") or (
-            ".layers." in node.op and any(n in node.op for n in _SAME_RANK_LAYERS)
-        ):
+        is_layer = ".layers." in node.op and _SAME_RANK_LAYERS.fullmatch(names.last(node.op))
+        if is_layer or node.op in ("USub", "array.T"):
             return self.of_value(node.inputs[0]) if node.inputs else None
         return self._of_call(node, syntax) if isinstance(syntax, ast.Call) else None
 
@@ -124,13 +129,15 @@ class Ranks:
             return self.of_value(node.inputs[0]) if len(call.args) > 1 else first - 1 if first else None
         if short in _REDUCTIONS or short == "norm":
             axis = record.argument(node, second + (short == "norm"), "axis")
-            keeps = constant(record.argument(node, -1, "keepdims") or Const(False))
+            keeps = constant(
+                record.argument(node, 2 if "reduce_" in node.op else -1, "keepdims") or Const(False)
+            )
             if keeps is not False:
                 return first if keeps else None
             return 0 if is_none(axis) else first - 1 if first and self.of_value(axis) == 0 else None
-        if short in _FROM_SHAPE or node.op.startswith("tf.random."):
+        if short in _FROM_SHAPE or (node.op.startswith("tf.random.") and short in _DRAWS):
             return self._length(record.argument(node, 0, "shape"))
-        if node.op.startswith("np.random."):
+        if node.op.startswith("np.random.") and short in _DRAWS:
             sized = record.argument(node, 2, "size")
             return len(call.args) if short in ("rand", "randn") else self._length(sized)
         if short == "reshape":
@@ -142,6 +149,8 @@ class Ranks:
             return first if short == "stack" or first is None else first + 1
         if short in ("concat", "concatenate"):
             return first - 1 if first else None
+        if short == "constant" and (shape := record.argument(node, 2, "shape")):
+            return self._length(shape)
         if short in _LIKE_ARGUMENT or short in ("array", "asarray", "astype", "numpy", "copy", "abs"):
             return first
         if rows.keeps_rank(f"np.{short}") or rows.keeps_rank(node.op):

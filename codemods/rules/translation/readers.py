@@ -8,6 +8,7 @@ from gradfix.codemods.flow import names
 from gradfix.codemods.flow.graph import Effect, Kind, Node
 from gradfix.codemods.flow.values import Class, Function, Instance, Map, Method, Partial, Seq, Value
 from gradfix.codemods.rules import editing
+from gradfix.codemods.rules.translation import rows
 from gradfix.codemods.rules.translation.calls import ITEM_ASSIGNMENT, no_equivalent
 from gradfix.codemods.rules.translation.change import Change, is_prediction
 from gradfix.codemods.rules.translation.code import Untranslatable
@@ -18,6 +19,7 @@ from gradfix.codemods.rules.translation.unwalked import Unwalked
 
 _TENSORFLOW, _NUMPY = ("tf", "keras", "tfp"), ("np", "scipy", "math")
 _TENSORS_HAVE = ("numpy", "shape", "ndim")
+_ONLY_ARRAYS_HAVE = ("tolist", "round", "argmax", "argmin", "size", "any", "all")
 _TAKE_TENSORS = ("builtins.float", "builtins.int", "builtins.len", "builtins.bool", "builtins.format")
 _WRITE_IN_PLACE = ("fill", "sort", "put", "resize", "partition", "itemset")
 _WRITE_TO_ARGUMENT = (
@@ -36,7 +38,7 @@ class Readers:
         self._change, self._draft, self._record, self._ranks = change, draft, change.record, ranks
         self._consumers = Consumers(change, draft, ranks)
         self._unwalked = unwalked
-        self._reads = [syntax for syntax in self._record.runs if change.is_turned(syntax)]
+        self._reads = self._record.reads_of(change.turned)
         self._logs: set[Value | str] = set()  # Containers and attributes that go on holding arrays.
 
     def settle(self) -> None:
@@ -45,18 +47,32 @@ class Readers:
         for syntax in wanting:
             if not self._comes_from_log(syntax):
                 self._restore(syntax)
-        for syntax in self._record.runs:
-            if self._holds_turned(syntax):
+        for syntax in self._record.reads_of(self._record.holders_of(change.turned) - self._logs):
+            if not isinstance(syntax, _DISPLAYS):
                 self._check_container(syntax)
-        for syntax in change.on_path - change.calls.keys():
-            self._consumers.reconcile(syntax)
+        for op in change.on_path - change.calls.keys():
+            self._consumers.reconcile(op)
         for syntax, is_result in self._unwalked.readers(self._reads, self._logs):
-            parent = self._record.parent(syntax)
-            self._draft.certain = False
-            if isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load):
-                raise Untranslatable(ITEM_ASSIGNMENT)
-            if is_result or (isinstance(parent, ast.Attribute) and parent.attr not in _TENSORS_HAVE):
-                self._draft.wrap(syntax, "x.numpy()" if is_result else "tf.convert_to_tensor(x).numpy()")
+            self._settle_unwalked(syntax, is_result)
+
+    def _settle_unwalked(self, syntax: ast.expr, is_result: bool) -> None:
+        parent = self._record.parent(syntax)
+        member = parent.attr if isinstance(parent, ast.Attribute) else ""
+        is_written = isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load)
+        if isinstance(syntax, ast.Name) and (is_written or member in _WRITE_IN_PLACE):
+            raise Untranslatable(ITEM_ASSIGNMENT)
+        origins = self._unwalked.bound_from(syntax) if isinstance(syntax, ast.Name) else [None]
+        is_sure = all(
+            origin and self._change.is_turned(origin) and self._change.always_tensor(origin)
+            for origin in origins
+        )
+        if member in _TENSORS_HAVE:
+            return
+        self._draft.certain &= bool(member) and is_sure
+        if is_result or (member and is_sure):
+            self._draft.wrap(syntax, "x.numpy()")
+        elif member in _ONLY_ARRAYS_HAVE or (f".{member}" in rows.by_name() and member != "copy"):
+            self._draft.wrap(syntax, "tf.convert_to_tensor(x).numpy()")
 
     def _wants_array(self, syntax: ast.expr, whole: ast.expr | None = None) -> bool:
         """`whole` is the list or tuple in which the value is written, if it is."""
@@ -70,7 +86,7 @@ class Readers:
         if isinstance(parent, ast.Assign):
             return all(self._target_wants_array(target, syntax, whole) for target in parent.targets)
         if whole is not None and not isinstance(whole, ast.IfExp):
-            return False
+            return _is_format(parent) and _shows_type(parent)
         if isinstance(parent, ast.Attribute):
             return self._attribute_wants_array(parent)
         if isinstance(parent, (ast.BinOp, ast.AugAssign)):
@@ -89,7 +105,10 @@ class Readers:
             return read not in change.on_path or not self._yields_turned(read)
         if isinstance(parent, ast.UnaryOp):
             return isinstance(parent.op, ast.USub) and parent not in change.on_path
-        return isinstance(parent, (ast.Subscript, ast.Slice))
+        is_index = isinstance(parent, (ast.Subscript, ast.Slice))
+        if is_index and change.data:
+            raise Untranslatable("Pick the items with `tf.gather`.")
+        return is_index
 
     def _yields_turned(self, at: ast.AST) -> bool:
         return any(node.op == "part" and node.site.syntax is at for node in self._change.turned)
@@ -114,8 +133,8 @@ class Readers:
             else (operator.target, operator.value)
         )
         other = sides[1] if read is sides[0] else sides[0]
-        if isinstance(other, ast.Constant) and isinstance(other.value, str):
-            return False
+        if _is_format(operator):
+            return _shows_type(operator)
         if (
             is_update
             and not isinstance(sides[0], ast.Name)
@@ -139,29 +158,31 @@ class Readers:
             if change.is_number(value) or self._ranks.of_value(value) == 0:
                 continue
             shared = {value, value.parent} if value.op in ("subscript", "part") else {value}
-            statement = record.parent(target)
-            own = set(ast.walk(statement))
-            for syntax, runs in record.runs.items():
-                if syntax not in own and any(when > time and read in shared for when, read in runs):
-                    if ast.unparse(syntax) != ast.unparse(target):
-                        raise Untranslatable(
-                            f"`{ast.unparse(statement)}` changes an array that `{ast.unparse(syntax)}` shares, "
-                            "which a tensor would not do: assign the result, then use TensorFlow ops."
-                        )
+            for syntax in record.reads_of(node for node in shared if node):
+                is_later = any(when > time and read in shared for when, read in record.runs[syntax])
+                is_apart = syntax not in ast.walk(record.parent(target))
+                if is_later and is_apart and ast.unparse(syntax) != ast.unparse(target):
+                    raise Untranslatable(
+                        f"`{ast.unparse(record.parent(target))}` also changes `{ast.unparse(syntax)}`, which "
+                        "a tensor would not do: assign the result to both, then use TensorFlow ops."
+                    )
 
     def _comparison_wants_array(self, comparison: ast.Compare) -> bool:
         sides = [comparison.left, *comparison.comparators]
         if isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
             return False
         if any(map(self._consumers.was_tensor, sides)):
-            return False
+            return self._change.dtypes(sides[0]) != self._change.dtypes(sides[1])
         user = self._record.parent(comparison)
         while isinstance(user, (ast.BoolOp, ast.UnaryOp)) or isinstance(
             getattr(user, "op", None), (ast.BitAnd, ast.BitOr)
         ):
             user = self._record.parent(user)
         is_test = isinstance(user, (ast.If, ast.While, ast.IfExp, ast.Assert))
-        return not is_test and self._change.calls.get(user) != "np.where"
+        is_index = (
+            isinstance(user, ast.Subscript) and self._change.is_turned(user) and user.slice is comparison
+        )
+        return not is_test and not is_index and self._change.calls.get(user) != "np.where"
 
     def _target_wants_array(self, target: ast.expr, syntax: ast.expr, whole: ast.expr | None) -> bool:
         if isinstance(target, (ast.Tuple, ast.List)):
@@ -183,14 +204,12 @@ class Readers:
         """Whether the gradient does without what is stored in these, so that they can keep arrays."""
         if self._is_read_as_tensor(stored):
             return False
-        for syntax in self._record.runs:
-            if any(value in containers for value in self._record.values(syntax)):
-                parent = self._record.parent(syntax)
-                fills = getattr(parent, "attr", "") in ("append", "extend") or isinstance(
-                    getattr(parent, "ctx", None), ast.Store
-                )
-                if not fills and self._is_before_target(syntax, stored):
-                    return False
+        for syntax in self._record.reads_of(containers):
+            parent = self._record.parent(syntax)
+            is_stored_in = isinstance(getattr(parent, "ctx", None), ast.Store)
+            fills = is_stored_in or getattr(parent, "attr", "") in ("append", "extend")
+            if not fills and self._is_before_target(syntax, stored):
+                return False
         self._logs.update(containers)
         return True
 
@@ -233,8 +252,8 @@ class Readers:
         if names.root(name) != "builtins" and not all(map(_is_model, callees)):
             if name or not all(map(self._may_be_tensorflow, callees)):
                 raise Untranslatable(
-                    f"`{ast.unparse(call.func)}` is not TensorFlow code, so no gradient would cross it: compute "
-                    "it with TensorFlow ops, or write its gradient yourself with `tf.custom_gradient`."
+                    f"`{ast.unparse(call.func)}` is not TensorFlow code, so no gradient would cross it: "
+                    "compute it with TensorFlow ops, or write its gradient yourself with `tf.custom_gradient`."
                 )
             self._draft.certain = False
         return False
@@ -290,14 +309,6 @@ class Readers:
             return bool(self._logs) or self._unwalked.has_other_callers(scope)
         return any(origin not in self._record.runs or self._reads_log(origin) for origin in origins)
 
-    def _holds_turned(self, syntax: ast.expr) -> bool:
-        containers = [
-            v for v in self._record.values(syntax) if isinstance(v, (Seq, Map)) and v not in self._logs
-        ]
-        if not containers or isinstance(syntax, _DISPLAYS):
-            return False
-        return not self._change.turned.isdisjoint(self._change.held(syntax))
-
     def _check_container(self, syntax: ast.expr) -> None:
         parent = self._record.parent(syntax)
         parent = self._record.parent(parent) if isinstance(parent, ast.keyword) else parent
@@ -318,3 +329,11 @@ def _is_model(callee: Value) -> bool:
 
 def _is_array(value: Value) -> bool:
     return isinstance(value, Node) and value.kind is Kind.ARRAY and value.effect is Effect.OP
+
+
+def _is_format(syntax: ast.AST) -> bool:
+    return isinstance(syntax, ast.BinOp) and isinstance(getattr(syntax.left, "value", None), str)
+
+
+def _shows_type(formatting: ast.AST) -> bool:
+    return any(field in ast.unparse(formatting) for field in ("%s", "%r"))

@@ -4,31 +4,85 @@ from __future__ import annotations
 
 import ast
 import bisect
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from gradfix.codemods.flow.graph import Node, Request, ancestry
+from gradfix.codemods.flow.cuts import Cut
+from gradfix.codemods.flow.graph import Node, ancestry
+from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.flow.values import Ref, Value, alternatives
+from gradfix.codemods.flow.values import Map, Ref, Seq, Value, alternatives
 
 
 class Record:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, cuts: Sequence[Cut]) -> None:
+        request = cuts[0].request
         self.modules = [namespace.module for namespace in request.namespaces.values()]
         self.runs: dict[ast.expr, list[tuple[int, Value]]] = {}
         for syntax, value, time in request.evaluated:
             self.runs.setdefault(syntax, []).append((time, value))
         self._values: dict[ast.AST, list[Value]] = {}
+        self._unwalked: dict[Module, dict[str, list[ast.expr]]] = {}
+        self._has_real_callers = all(cut.request.style != "library" for cut in cuts)
 
     @cached_property
-    def nodes(self) -> list[Node]:
-        """Oldest first."""
-        return ancestry(v for syntax in self.runs for v in self.values(syntax) if isinstance(v, Node))
+    def _reads(self) -> dict[Value, list[ast.expr]]:
+        found: dict[Value, list[ast.expr]] = {}
+        for syntax in self.runs:
+            for value in self.values(syntax):
+                found.setdefault(value, []).append(syntax)
+        return found
+
+    @cached_property
+    def _uses(self) -> dict[Value | ast.AST, list[Value]]:
+        """What was made from each value or holds it, and what each piece of syntax made."""
+        found: dict[Value | ast.AST, list[Value]] = {}
+        for node in ancestry(value for value in self._reads if isinstance(value, Node)):
+            found.setdefault(node.site.syntax, []).append(node)
+            for origin in node.inputs:
+                found.setdefault(origin, []).append(node)
+        for container in (value for value in self._reads if isinstance(value, (Seq, Map))):
+            for held in contents([container], objects=False):
+                found.setdefault(held, []).append(container)
+        return found
+
+    def reads_of(self, values: Iterable[Value]) -> list[ast.expr]:
+        """The expressions that gave one of these values, in the order of the text."""
+        found = {syntax: None for value in values for syntax in self._reads.get(value, ())}
+        return sorted(found, key=lambda s: (s.lineno, s.col_offset, s.end_lineno, s.end_col_offset))
+
+    def holders_of(self, values: Iterable[Value]) -> set[Value]:
+        return {use for value in values for use in self._uses.get(value, ()) if not isinstance(use, Node)}
+
+    def downstream(self, origins: Iterable[ast.AST]) -> set[Node]:
+        """The nodes that this syntax made on any run, and all that came from them."""
+        found: set[Node] = set()
+        pending: list[Value | ast.AST] = list(origins)
+        while pending:
+            fresh = {use for use in self._uses.get(pending.pop(), ()) if isinstance(use, Node)} - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def unwalked(self, module: Module, name: str) -> list[ast.expr]:
+        """The reads of a name, or of an attribute so called, that the walk never came to."""
+        if name not in module.document.text:
+            return []
+        if module not in self._unwalked:
+            found = self._unwalked[module] = {}
+            for node in module.parents:
+                if isinstance(node, (ast.Name, ast.Attribute)) and node not in self.runs:
+                    spelt = node.id if isinstance(node, ast.Name) else node.attr
+                    found.setdefault(spelt, []).extend([node] * isinstance(node.ctx, ast.Load))
+        return self._unwalked[module].get(name, [])
 
     def values(self, syntax: ast.AST) -> list[Value]:
         """Over all runs and branches. Empty for code that the walk never reached."""
         if syntax not in self._values:
             runs = self.runs.get(syntax, []) if isinstance(syntax, ast.expr) else []
-            self._values[syntax] = list(dict.fromkeys(v for _, value in runs for v in alternatives(value)))
+            found = list(dict.fromkeys(v for _, value in runs for v in alternatives(value)))
+            real = [value for value in found if not _is_made_up(value)] if self._has_real_callers else []
+            self._values[syntax] = real or found
         return self._values[syntax]
 
     def argument(self, node: Node, position: int, *keywords: str) -> Value | None:
@@ -59,3 +113,8 @@ class Record:
 
     def parent(self, syntax: ast.AST) -> ast.AST:
         return self.module_of(syntax).parents[syntax]
+
+
+def _is_made_up(value: Value) -> bool:
+    """The walk also tries each layer class on arguments about which nothing is known."""
+    return isinstance(value, Node) and isinstance([*value.site.stack()][-1].syntax, ast.ClassDef)

@@ -102,6 +102,7 @@ ELEMENTWISE = (
     ("np.fliplr", "m:T", "tf.reverse(m, [1])"),
     ("np.roll", "a:T, shift:AXIS, axis:AXIS", "tf.roll(a, shift, axis)"),
     ("np.roll", "a:V, shift:AXIS", "tf.roll(a, shift, 0)"),
+    ("np.roll", "a:T, shift:AXIS", "tf.reshape(tf.roll(tf.reshape(a, [-1]), shift, 0), tf.shape(a))"),
     ("np.tril", "m:B", "tf.linalg.band_part(m, -1, 0)"),
     ("np.triu", "m:B", "tf.linalg.band_part(m, 0, -1)"),
     ("np.diff", "a:T, n=, axis=", f"{_TNP}.diff(a, n=n, axis=axis)"),
@@ -135,11 +136,15 @@ _REDUCTIONS = (
     (_NORM, "x:T, ord:'fro'=, axis=, keepdims=", _LENGTH),
     (_NORM, "x:T, ord:2, axis:AXIS, keepdims=", _LENGTH),
     (_NORM, "x:V, ord:2, axis:None=, keepdims=", _LENGTH),
+    (_NORM, "x:T, ord:1, axis:AXIS, keepdims=", f"tf.reduce_sum(tf.abs(x), {_AXES})"),
+    (_NORM, "x:V, ord:1", "tf.reduce_sum(tf.abs(x))"),
     (_NORM, "x:T, ord, axis:AXIS, keepdims=", f"tf.norm(x, ord=ord, {_AXES})"),
     (_NORM, "x:V, ord", "tf.norm(x, ord=ord)"),
     # With no axes, TensorFlow would take the matrix for one long vector.
     (_NORM, "x:M, ord:1", "tf.norm(x, ord=1, axis=[0, 1])"),
     (_NORM, "x:M, ord:2", "tf.norm(x, ord=2, axis=[0, 1])"),
+    (_NORM, "x:T, ord:1", "tf.norm(x, ord=1, axis=0 if len(x.shape) == 1 else [0, 1])"),
+    (_NORM, "x:T, ord:2", "tf.norm(x, ord=2, axis=0 if len(x.shape) == 1 else [0, 1])"),
     ("scipy.spatial.distance.euclidean", "u:T, v:T", _ROOT.format("tf.reduce_sum(tf.square(u - v))")),
     ("scipy.spatial.distance.sqeuclidean", "u:T, v:T", "tf.reduce_sum(tf.square(u - v))"),
     ("scipy.spatial.distance.cityblock", "u:T, v:T", "tf.reduce_sum(tf.abs(u - v))"),
@@ -201,6 +206,7 @@ _SHAPES = (
     ("np.tile", "A:T, reps", f"{_TNP}.tile(A, reps)"),
     ("np.repeat .repeat", "a:T, repeats, axis=", "tf.repeat(a, repeats, axis=axis)"),
     ("np.pad", "array:T, pad_width:PAIRS, mode:'constant'=", "tf.pad(array, pad_width)"),
+    ("np.take_along_axis", "arr:T, indices, axis:AXIS", f"{_TNP}.take_along_axis(arr, indices, axis)"),
     ("np.take .take", "a:T, indices:INDEX, axis:AXIS", "tf.gather(a, indices, axis=axis)"),
     ("np.take .take", "a:T, indices:INDEX", "tf.gather(tf.reshape(a, [-1]), indices)"),
 )
@@ -225,5 +231,5 @@ NEAREST = {
     "np.random": "noise that is scaled and shifted afterwards, as in `mean + std * tf.random.normal(shape)`",
     "np.nan": "`tf.where(tf.math.is_nan(x), 0.0, x)` and the plain reduction",
     "linalg": "the op of that name in `tf.linalg`, whose results may come in another order",
-    "tolist": "the tensor itself, or `tf.unstack` for a list",
+    "tolist": "`tf.unstack`",
 }

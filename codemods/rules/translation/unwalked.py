@@ -60,18 +60,14 @@ class Unwalked:
                 elif isinstance(target, ast.Attribute) and target is not read and target.attr not in logs:
                     attributes.add(target.attr)
         for (module, scope), turned in names.items():
-            for node in ast.walk(scope):
-                is_read = isinstance(node, ast.Name) and node.id in turned and self._is_unwalked(node)
-                if is_read and isinstance(node, ast.Name) and self._scope_of(module, node) is scope:
-                    if not self._takes_tensor(module, node):
-                        yield node, False
+            for node in (node for name in sorted(turned) for node in record.unwalked(module, name)):
+                is_same = isinstance(node, ast.Name) and self._scope_of(module, node) is scope
+                if is_same and not self._takes_tensor(module, node):
+                    yield node, False
         for attribute in attributes:
-            yield from ((mention, False) for mention in self._mentions(attribute))
+            yield from ((m, False) for m in self._mentions(attribute) if isinstance(m, ast.Attribute))
         for function in returning:
             yield from self._results_of(function)
-
-    def _is_unwalked(self, node: ast.Name | ast.Attribute) -> bool:
-        return isinstance(node.ctx, ast.Load) and node not in self._record.runs
 
     @staticmethod
     def _takes_tensor(module: Module, node: ast.expr) -> bool:
@@ -92,16 +88,12 @@ class Unwalked:
             call = self._record.parent(mention)
             # Only a plain name in the same file is sure to mean this function.
             is_it = isinstance(mention, ast.Name) and mention in module.parents
-            if isinstance(call, ast.Call) and call.func is mention and is_it:
-                if not self._takes_tensor(module, call):
-                    yield call, always
+            if isinstance(call, ast.Call) and call.func is mention:
+                is_tolerated = is_it and self._takes_tensor(module, call)
+                yield from () if is_tolerated else [(call, always and is_it)]
 
-    def _mentions(self, name: str) -> Iterator[ast.expr]:
-        for module in list(self._record.modules):
-            for node in module.parents if name in module.document.text else ():
-                if isinstance(node, (ast.Name, ast.Attribute)) and self._is_unwalked(node):
-                    if (node.id if isinstance(node, ast.Name) else node.attr) == name:
-                        yield node
+    def _mentions(self, name: str) -> list[ast.expr]:
+        return [node for module in self._record.modules for node in self._record.unwalked(module, name)]
 
     def has_other_callers(self, function: ast.AST) -> bool:
         """Whether code that was not walked may call this, with who knows what."""
