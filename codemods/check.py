@@ -36,16 +36,16 @@ def check(
         seen = workers.spread(lambda path: glance(project, path), files, options.jobs, chunk=200)
         glances = dict(zip(files, seen, strict=True))
         errors = [looked.problem for looked in glances.values() if looked.problem]
-        roots = candidates.choose(glances, targets) if options.use_filter else files
+        chosen = candidates.choose(glances, targets) if options.use_filter else candidates.Selection(files)
         unwalked = {path for path in targets if not (glances[path].asks or glances[path].has_layers)}
         if len(targets) > _ALWAYS_PARSED:
             unwalked = {path for path in unwalked if path.suffix == ".ipynb"}
         errors += [problem for path in unwalked for problem in _syntax_problems(project, path)]
-        for done, report in enumerate(_walk(project, options, sorted(roots)), start=1):
+        for done, report in enumerate(_walk(project, options, chosen), start=1):
             findings += report.findings
             errors += report.errors
             if progress:
-                progress(done, len(roots))
+                progress(done, len(chosen.roots))
     reported = sorted({error for error in errors if error.path in targets}, key=lambda e: (e.path, e.message))
     editable = set(files) if fix_anywhere else targets
     return Report(tuple(_for_targets(project, _distinct(findings), targets, editable)), tuple(reported))
@@ -73,12 +73,14 @@ def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
     return document.problems
 
 
-def _walk(project: Project, options: Options, roots: list[Path]) -> Iterable[Report]:
-    if not roots:
+def _walk(project: Project, options: Options, chosen: candidates.Selection) -> Iterable[Report]:
+    if not chosen.roots:
         return ()
     from gradfix.codemods.rules.runner import Runner
 
-    return workers.spread(Runner(project, options).report_from, roots, options.jobs, chunk=16)
+    return workers.spread(
+        Runner(project, options, chosen.silent).report_from, sorted(chosen.roots), options.jobs, chunk=16
+    )
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:

@@ -96,7 +96,7 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
     if lost := end.lost & pending:
         found += cuts.blame(paths, lost, paths.assumed, arrivals)
     if alive := pending & ~lost:
-        on_branches = _judge_branches(paths, alive, end, attendance)
+        on_branches = _judge_branches(machine, paths, alive, end, attendance)
         found += on_branches
         alive &= ~sum({paths.bits[source] for cut in on_branches for source in cut.sources})
     if alive & (end.cut | end.maybe_cut) and (flow.options.strict or flow.options.evidence):
@@ -116,7 +116,9 @@ def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
     return cut
 
 
-def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Node, _Attendance]) -> list[Cut]:
+def _judge_branches(
+    machine: Machine, paths: Paths, alive: int, end: Arrival, attendance: dict[Node, _Attendance]
+) -> list[Cut]:
     """Take each undecided test both ways, with all the others left open."""
     request = paths.request
     conditions = {
@@ -130,6 +132,8 @@ def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Nod
     )
 
     def varies(condition: Condition) -> bool:
+        if condition.key in machine.picks_sources or (condition.on_tensor and _may_be_traced(request)):
+            return False
         return 0 < condition.varies < paths.start and fixed_sources and request.style != "library"
 
     found: list[Cut] = []
@@ -154,6 +158,20 @@ def _judge_branches(paths: Paths, alive: int, end: Arrival, attendance: dict[Nod
                 for source in paths.sources_in(alive & end.live & ~branch.any):
                     attendance[source].absent.append(request)
     return found
+
+
+def _may_be_traced(request: Request) -> bool:
+    """In a graph, the branch that a tensor does not pick gets zeros, and not None."""
+    functions = [site.frame.function for site in request.site.stack() if site.frame.function]
+    return request.style == "fit" or any(
+        function.is_traced
+        or function.name == "train_step"
+        or any(
+            "function" in ast.unparse(decorator)
+            for decorator in getattr(function.syntax, "decorator_list", ())
+        )
+        for function in functions
+    )
 
 
 def _report_absent(flow: Flow, attendance: dict[Node, _Attendance], *, saw_every_run: bool) -> None:

@@ -78,7 +78,7 @@ def test(m: Machine, value: Value) -> bool | Guard:
     # A container's key is its content, since it may have changed since the last test.
     key = value.items if isinstance(value, Seq) else object() if isinstance(value, Map) else key_of(value)
     known = m.assumed.get(key)
-    return (Condition(key, varies(value)), True) if known is None else known
+    return (Condition(key, varies(value), kinds(value) != {Kind.ARRAY}), True) if known is None else known
 
 
 def boolean(outcome: bool | Guard, *, negate: bool = False) -> Value:
@@ -99,6 +99,10 @@ def choose(m: Machine, guard: Guard, taken: Value, otherwise: Value) -> Value:
 
 
 def _merge_items(m: Machine, guard: Guard, taken: Items, otherwise: Items) -> Items:
+    if any(
+        getattr(value, "kind", None) is Kind.VARIABLE for value in set(taken.values) ^ set(otherwise.values)
+    ):
+        m.picks_sources.add(guard[0].key)
     if taken.exact and otherwise.exact and len(taken.values) == len(otherwise.values):
         pairs = zip(taken.values, otherwise.values, strict=True)
         return Items(tuple(choose(m, guard, *pair) for pair in pairs))
@@ -131,8 +135,12 @@ def choice_site(m: Machine) -> ast.AST:
     return m.frame.statement or m.frame.namespace.module.tree
 
 
-def any_of(m: Machine, options: Sequence[Value], at: ast.AST, varying: int = 0) -> Value:
-    """One of `options`, and there is no telling which."""
+def any_of(
+    m: Machine, options: Sequence[Value], at: ast.AST, varying: int = 0, index: Value | None = None
+) -> Value:
+    """One of `options`. Picks by the same `index` fall on the same position."""
+    if len(set(options)) < len(options):
+        index = None
     options = list(dict.fromkeys(options))
     if not options or len(options) > _MAX_CHOICE_SIZE:
         return m.unknown(at, options, Reach.EVERYTHING if options else Reach.GLOBALS)
@@ -142,9 +150,10 @@ def any_of(m: Machine, options: Sequence[Value], at: ast.AST, varying: int = 0) 
         return number
     m.spend(len(options))
     result = options[-1]
-    for option in reversed(options[:-1]):
+    for position, option in reversed(list(enumerate(options[:-1]))):
         size = getattr(option, "size", 1) + getattr(result, "size", 1)
-        result = Choice(undecided(varying), option, result, size)
+        condition = Condition(("at", position, key_of(index)), varying) if index else undecided(varying)
+        result = Choice(condition, option, result, size)
     return (
         _collapse(m, result)
         if isinstance(result, Choice) and result.size > _MAX_TENSOR_CHOICE_SIZE

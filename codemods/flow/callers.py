@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+import functools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gradfix.codemods.candidates import CALLER_HOPS
 from gradfix.codemods.findings import InputError
-from gradfix.codemods.flow import names, triggers
+from gradfix.codemods.flow import triggers
 from gradfix.codemods.flow.modules import Module, Modules, statements_in
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Entry = tuple[Definition, ast.ClassDef | None]
-IMPORT_DEPTH = 2
 
 
 def _functions(module: Module) -> Iterator[Entry]:
@@ -25,9 +27,22 @@ def _functions(module: Module) -> Iterator[Entry]:
                     yield inner, statement
 
 
-def _mentions(text: str, wanted: set[str]) -> set[str]:
-    present = {name for name in wanted if name in text}
-    return present and present.intersection(triggers.CALLED_NAME.findall(text))
+def mentions(text: str, wanted: set[str]) -> set[str]:
+    """The names that the text calls, or passes to a call."""
+    return {
+        name
+        for name in wanted
+        if name in text and any(_is_word(text, m.start()) for m in _use_of(name).finditer(text))
+    }
+
+
+@functools.lru_cache(maxsize=4096)
+def _use_of(name: str) -> re.Pattern[str]:
+    return re.compile(rf"{name}\s*[(),]")
+
+
+def _is_word(text: str, start: int) -> bool:
+    return not (start and (text[start - 1].isalnum() or text[start - 1] == "_"))
 
 
 def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:
@@ -36,15 +51,15 @@ def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:
         return []
     texts = {entry: module.lines_of(entry[0]).partition("(")[2] for entry in _functions(module)}
     found = {
-        entry for entry, text in texts.items() if triggers.REQUEST.search(text) or _mentions(text, elsewhere)
+        entry for entry, text in texts.items() if triggers.REQUEST.search(text) or mentions(text, elsewhere)
     }
     fresh = found
     while fresh:
         called = callable_names(fresh)
-        fresh = {entry for entry, text in texts.items() if entry not in found and _mentions(text, called)}
+        fresh = {entry for entry, text in texts.items() if entry not in found and mentions(text, called)}
         found = found | fresh
     own = callable_names(found)
-    needed = {name for entry in found for name in _mentions(texts[entry], own) - {entry[0].name}}
+    needed = {name for entry in found for name in mentions(texts[entry], own) - {entry[0].name}}
     return sorted(found, key=lambda entry: (entry[0].name in needed, entry[0].lineno))
 
 
@@ -55,18 +70,20 @@ def callable_names(entries: Iterable[Entry]) -> set[str]:
 
 
 class Callers:
-    def __init__(self, modules: Modules) -> None:
-        self._modules = modules
+    def __init__(self, modules: Modules, silent: frozenset[Path]) -> None:
+        self._modules, self._silent = modules, silent
         self._offered: dict[tuple[Path, int], set[str]] = {}
 
-    def called_from(self, path: Path, text: str, depth: int = IMPORT_DEPTH) -> set[str]:
+    def called_from(self, path: Path, text: str, depth: int = CALLER_HOPS) -> set[str]:
         """The requesting functions of other modules that this text names."""
         offered: set[str] = set()
+        if path in self._silent:
+            return offered
         for level, dotted in triggers.imports_in(text):
-            if level or not names.library_root(dotted):
-                if (other := self._modules.locate(path, dotted, level)) and other != path:
-                    offered |= self._offered_by(other, depth - 1)
-        return _mentions(text, offered)
+            other = self._modules.locate(path, dotted, level)
+            if other and other != path and other not in self._silent:
+                offered |= self._offered_by(other, depth - 1)
+        return mentions(text, offered)
 
     def _offered_by(self, path: Path, depth: int) -> set[str]:
         if (path, depth) not in self._offered:

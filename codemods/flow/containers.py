@@ -138,7 +138,9 @@ def _item(m: Machine, items: Items, index: Value, at: ast.AST) -> Value:
         return Seq([m.unknown(at, items.values)] if holds_variables(items.values) else items.values, False)
     if isinstance(index, Seq):
         return m.unknown(at, items.values)
-    return branches.any_of(m, items.values, at, branches.varies(index) if items.exact else 0)
+    if not items.exact:
+        return branches.any_of(m, items.values, at)
+    return branches.any_of(m, items.values, at, branches.varies(index), index)
 
 
 def _entry(m: Machine, mapping: Map, key: Value, at: ast.AST) -> Value | None:

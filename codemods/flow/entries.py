@@ -46,7 +46,7 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
     names = requesting_elsewhere | callers.callable_names(leading)
     definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
     script = "".join(module.lines_of(s) for s in module.tree.body if not isinstance(s, definitions))
-    if triggers.REQUEST.search(script) or names.intersection(triggers.CALLED_NAME.findall(script)):
+    if triggers.REQUEST.search(script) or callers.mentions(script, names):
         m.main.lazy = False
         with m.setting(at_top_level=True):
             _start(m, lambda: statements.run_block(m, module.tree.body), budget=_PROGRAM_BUDGET)

@@ -12,7 +12,8 @@ from gradfix.codemods.flow.values import NONE, Call, Function, Items, Map, Parti
 
 
 def _same_function(m: Machine, call: Call) -> Value:
-    return call.get(0, "func", "f") or Ref("tf.function")
+    function = call.get(0, "func", "f") or Ref("tf.function")
+    return dataclasses.replace(function, is_traced=True) if isinstance(function, Function) else function
 
 
 def _with_style(style: str) -> Callable[[Machine, Call], Value | None]:

@@ -239,6 +239,7 @@ def _call_layer(m: Machine, layer: Instance, call: Call) -> Value:
     given = list(contents(call.everything(), objects=False))
     if m.symbolic or not any(isinstance(value, Node) and value.symbolic for value in given):
         return _forward(m, layer, call)
+    m.symbolic_calls += 1
     with m.setting(symbolic=True):
         return functional.mark_output(m, layer, _forward(m, layer, call), given, call.at)
 

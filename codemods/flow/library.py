@@ -120,6 +120,8 @@ def _convert(op: str) -> Callable[[Machine, Call], Value]:
     def convert(m: Machine, arguments: Call) -> Value:
         value, dtype = arguments.get(0, "value", "x") or NONE, arguments.get(1, "dtype")
         kinds = branches.kinds(value)
+        if isinstance(value, Node):
+            m.use(value, m.site(arguments.at))
         if isinstance(value, Node) and value.kind is Kind.TENSOR:
             return value
         # A tensor is handed back as it is, so only a variable or a list is sure to need an op.
@@ -136,6 +138,8 @@ def _convert(op: str) -> Callable[[Machine, Call], Value]:
 def _cast(m: Machine, arguments: Call) -> Value:
     value, dtype = arguments.get(0, "x") or NONE, variables.named_dtype(arguments.get(1, "dtype"))
     source = value if isinstance(value, Node) else None
+    if source:
+        m.use(source, m.site(arguments.at))
     differs = source is not None and None not in (source.dtype, dtype) and source.dtype != dtype
     if variables.is_integral(dtype):
         node = m.node("integer cast", arguments.at, [value], cut="non-differentiable-op")

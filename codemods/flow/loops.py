@@ -21,21 +21,35 @@ def _repeat(
 ) -> tuple[Exit | None, bool]:
     """Run `body` on the items. Returns how it ended, and whether each real pass was walked."""
     pending, exact = list(items.values), items.exact
-    if not exact and len(pending) == 1 and m.loop_depth < 3 and m.steps_left > 0:
-        pending.append(containers.another(m, pending[0], at))
-    requests, shortened = len(m.requests), False
+    is_long = not exact or len(pending) > _SHORT_LOOP
+    if (
+        at in m.training_loops and is_long and len(pending) > 1
+    ):  # An earlier epoch has shown how steps follow steps.
+        pending, exact = [branches.any_of(m, pending, at, m.tick())], False
+    may_repeat = not exact and len(pending) == 1 and at not in m.training_loops
+    requests, drawn, shortened = len(m.requests), m.symbolic_calls, False
     m.loop_depth += 1
     ending = None
     while pending and ending in (None, Exit.CONTINUE):
-        kept, steps = len(m.guards), m.steps_left
-        ending = body(pending.pop(0))
+        kept, steps, item = len(m.guards), m.steps_left, pending.pop(0)
+        m.spend(2)
+        ending = body(item)
         m.forget_guards(kept)
-        costly = steps - m.steps_left > _COSTLY_PASS
-        trains = len(m.requests) > requests and len(items.values) > _SHORT_LOOP
-        if len(pending) > 2 and not shortened and (trains or costly):
+        asked = len(m.requests) - requests
+        # A path may need two passes to reach the target, but only paths under a tape or into a model matter.
+        if may_repeat and m.steps_left > 0 and (asked or m.tapes or m.deferral or m.symbolic_calls > drawn):
+            pending = [containers.another(m, item, at)] if asked or m.loop_depth < 4 else []
+        elif (
+            len(pending) > 2
+            and not shortened
+            and ((asked and is_long) or steps - m.steps_left > _COSTLY_PASS)
+        ):
             shortened, exact = True, False
-            pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(2)]
+            pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
+        may_repeat = False
     m.loop_depth -= 1
+    if len(m.requests) > requests + 1:
+        m.training_loops.add(at)
     return ending, exact
 
 

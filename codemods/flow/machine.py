@@ -74,6 +74,9 @@ class Machine:
         self.strangers: dict[str, Node] = {}
         self.evaluated: list[tuple[ast.expr, Value, int]] = []
         self.applied: list[Use] = []
+        self.training_loops: set[ast.AST] = set()
+        self.symbolic_calls = 0
+        self.picks_sources: set[Hashable] = set()  # Conditions that chose among lists of variables.
         self.closures: list[Function] = []
         self.rebound_variable = False
         self.gave_up = False
@@ -188,7 +191,10 @@ class Machine:
 
     def use(self, node: Node, site: Site, optimizer: Value | None = None) -> None:
         if node.gradient and not node.gradient.filtered and not self.is_guarded(node):
-            node.gradient.uses.append(Use(site, node, optimizer))
+            if not any(
+                use.site.syntax is site.syntax and use.node is node for use in node.gradient.uses[-1:]
+            ):
+                node.gradient.uses.append(Use(site, node, optimizer))
 
     def note_collected(self, values: Iterable[Value]) -> None:
         for value in contents(values, objects=False) if self.assumed else ():

@@ -151,19 +151,20 @@ class Modules:
         self.project = project
         self._loaded: OrderedDict[Path, Module] = OrderedDict()
         self._characters = 0
-        self._listings: dict[Path, frozenset[str]] = {}
+        self._listings: dict[str, frozenset[str]] = {}
+        self._located: dict[tuple[str, str, int], list[Path]] = {}
         self._roots: dict[Path, list[Path]] = {}
 
     def document(self, path: Path) -> Document:
         """Raises InputError."""
         return self._loaded[path].document if path in self._loaded else self.project.document(path)
 
-    def load(self, path: Path) -> Module:
+    def load(self, path: Path, document: Document | None = None) -> Module:
         """Raises InputError."""
         if path in self._loaded:
             self._loaded.move_to_end(path)
             return self._loaded[path]
-        module = self._loaded[path] = Module(self.project.document(path))
+        module = self._loaded[path] = Module(document or self.project.document(path))
         self._characters += len(module.document.text)
         while self._characters > _CACHED_CHARACTERS and len(self._loaded) > 1:
             self._characters -= len(self._loaded.popitem(last=False)[1].document.text)
@@ -171,55 +172,54 @@ class Modules:
 
     def locate(self, importer: Path, dotted: str, level: int = 0) -> Path | None:
         """The file behind an import. A bare folder gets the path that its `__init__.py` would have."""
-        if level:
-            folders = list(importer.parents[level - 1 : level])
-        else:
-            folders = self._search_path(importer.parent)
-        bare = None
-        for folder in folders:
-            found = self._descend(folder, dotted.split(".") if dotted else [])
-            if found and found != importer and found.name in self._listing(found.parent):
-                return found
-            bare = bare or (found if found != importer or level else None)
-        return bare
+        key = (os.path.dirname(importer), dotted, level)
+        if key not in self._located:
+            folders = (
+                list(importer.parents[level - 1 : level]) if level else self._search_path(importer.parent)
+            )
+            parts = dotted.split(".") if dotted else []
+            found = [path for folder in folders if (path := self._descend(str(folder), parts))]
+            found.sort(key=lambda path: os.path.basename(path) not in self._listing(os.path.dirname(path)))
+            self._located[key] = [Path(path) for path in found]
+        return next((path for path in self._located[key] if level or path != importer), None)
 
     def at(self, path: Path) -> Module | None:
         """The module at a located path, unless it cannot be read."""
-        if path.name not in self._listing(path.parent):
+        if path.name not in self._listing(str(path.parent)):
             return Module(Document(path, b""))
         try:
             return self.load(path)
         except InputError:
             return None
 
-    def _descend(self, folder: Path, parts: list[str]) -> Path | None:
+    def _descend(self, folder: str, parts: list[str]) -> str | None:
         for index, part in enumerate(parts):
-            listing = self._listing(folder)
-            is_package = part in listing and "__init__.py" in self._listing(folder / part)
+            listing, inner = self._listing(folder), os.path.join(folder, part)
+            is_package = part in listing and "__init__.py" in self._listing(inner)
             if index == len(parts) - 1 and f"{part}.py" in listing and not is_package:
-                return folder / f"{part}.py"
+                return f"{inner}.py"
             if part not in listing:
                 return None
-            folder = folder / part
-        return folder / "__init__.py"
+            folder = inner
+        return os.path.join(folder, "__init__.py")
 
     def _search_path(self, folder: Path) -> list[Path]:
         if folder not in self._roots:
             root = self.project.root
             above = [parent for parent in folder.parents if parent.is_relative_to(root)]
-            packages = [f for f in (folder, *folder.parents) if "__init__.py" in self._listing(f)]
+            packages = [f for f in (folder, *folder.parents) if "__init__.py" in self._listing(str(f))]
             # Inside a package a sibling is imported by its full name, unless the file runs as a script.
             outside = [f for f in (folder, *above) if f not in packages]
             beside_top = [packages[-1].parent] if packages else []
             self._roots[folder] = list(dict.fromkeys([*outside, *beside_top, root / "src", folder, *above]))
         return self._roots[folder]
 
-    def _listing(self, folder: Path) -> frozenset[str]:
+    def _listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings:
             try:
                 entries = os.listdir(folder)
             except OSError:
                 entries = []
-            unsaved = [path.name for path in self.project.overlay if path.parent == folder]
+            unsaved = [path.name for path in self.project.overlay if str(path.parent) == folder]
             self._listings[folder] = frozenset([*entries, *unsaved])
         return self._listings[folder]

@@ -19,6 +19,7 @@ def attribute(m: Machine, owner: Node, name: str, at: ast.AST) -> Value:
     if name in owner.slots:
         return m.narrow(owner.slots[name])
     if name in _METADATA or (name == "size" and owner.kind is Kind.ARRAY):
+        m.use(owner, m.site(at))
         metadata = m.plain(at)
         metadata.key, metadata.attribute = (owner, name), name
         if name == "dtype":

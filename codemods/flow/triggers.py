@@ -3,7 +3,6 @@
 import re
 
 REQUEST = re.compile(r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\(")
-CALLED_NAME = re.compile(r"(\w+)\s*[(),]")
 _GRAPH_MODE = (
     "Session(",
     "disable_eager_execution",
@@ -12,38 +11,61 @@ _GRAPH_MODE = (
     "compat.v1 as tf\n",
 )
 _FRAMEWORK = ("tensorflow", "keras", "GradientTape", "tape.", ".compile(", "epochs=")
-_ASKS = (".gradient", "jacobian", ".minimize", ".fit", ".train_on_batch")
-_TOP_LEVEL_CALL = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class )[A-Za-z_][^\n(]*\()")
-_METHODS = ("def call", "def __call__", "def build")
-_WEIGHTS = ("add_weight", "add_variable", "Variable(", ".kernel", "super().build", ").build(")
-_CUTS = re.compile(r"\.numpy\(|\bnp\.\w|\.predict|argm(?:ax|in)|round\(|floor\(|ceil\(|_function\(|\.assign")
-_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n#;\"]*\\\n)*[^\n#;\"]*)")
+_LAYER_METHOD = re.compile(r"def (?:call|build|__call__)\(")
+_OWN_WEIGHTS = ("add_weight", "add_variable", "Variable(", "K.variable(")
+_BORROWED_WEIGHTS = (".kernel", ").build(", ".embeddings")
+_CUTS = re.compile(
+    r"\.(?:numpy\(|predict|argm(?:ax|in)\(|round\(|floor\(|ceil\(|numpy_function|py_function)|np\.\w+\("
+)
+_TOP_LEVEL_CODE = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class |from )[A-Za-z_][^\n(]*\()")
+_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n#;]*\\\n)*[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
+_COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
+_LIBRARIES = (
+    "tensorflow",
+    "tensorflow_probability",
+    "keras",
+    "tf_keras",
+    "numpy",
+    "scipy",
+    "typing",
+    "__future__",
+)
 
 
-def may_lose_a_weight(text: str) -> bool:
-    """Whether a class with this text, or a file that holds one, is worth walking with no training loop."""
-    if "class " not in text:
-        return False
-    if any(word in text for word in _WEIGHTS[:4]):
-        return True
-    return any(word in text for word in _METHODS) and (
-        any(word in text for word in _WEIGHTS) or bool(_CUTS.search(text))
+def _in_code(pattern: re.Pattern[str], text: str) -> bool:
+    """Whether there is a match outside the docstrings, which are full of examples."""
+    position = quotes = 0
+    for match in pattern.finditer(text):
+        quotes += text.count('"""', position, match.start())
+        position = match.start()
+        if quotes % 2 == 0:
+            return True
+    # Quotes that do not pair up, or may stand inside another string or a comment, prove nothing.
+    return position > 0 and (
+        text.count('"""') % 2 == 1 or "'''" in text or '\'"""' in text or '# """' in text
     )
 
 
 def asks(text: str) -> bool:
     """Whether the text may ask TensorFlow for a gradient. Other libraries have `fit` and `minimize` too."""
-    return (
-        any(word in text for word in _FRAMEWORK)
-        and any(word in text for word in _ASKS)
-        and bool(REQUEST.search(text))
-    )
+    return _in_code(REQUEST, text) and any(word in text for word in _FRAMEWORK)
+
+
+def may_lose_a_weight(text: str) -> bool:
+    """Whether a class with this text, or a file that holds one, is worth walking with no training loop."""
+    if not _in_code(_LAYER_METHOD, text):
+        return False
+    if any(word in text for word in _OWN_WEIGHTS) or (
+        "def build(" in text and any(w in text for w in _BORROWED_WEIGHTS)
+    ):
+        return True
+    return "def call(" in text and _in_code(_CUTS, text)
 
 
 def may_be_program(text: str) -> bool:
     """Whether running the file could reach anything that it imports."""
-    return bool(_TOP_LEVEL_CALL.search(text))
+    return bool(_TOP_LEVEL_CODE.search(text))
 
 
 def is_graph_mode(text: str) -> bool:
@@ -52,17 +74,19 @@ def is_graph_mode(text: str) -> bool:
 
 
 def imports_in(text: str) -> list[tuple[int, str]]:
-    """Each module that the text may import, as a level and a dotted name."""
+    """Each module of the project that the text may import, as a level and a dotted name."""
     found = []
     for match in _IMPORT.finditer(text):
         start = match.start()
         origin = _FROM.search(text, text.rfind("\n", 0, start) + 1, start)
+        if origin and not origin[1] and origin[2].partition(".")[0] in _LIBRARIES:
+            continue
         listed = [
-            words[0] for part in re.sub(r"#.*|[()\\]", " ", match[1]).split(",") if (words := part.split())
+            words[0] for part in _COMMENT_OR_BRACKET.sub(" ", match[1]).split(",") if (words := part.split())
         ]
         if origin:
             found.append((len(origin[1]), origin[2]))
             found += [(len(origin[1]), f"{origin[2]}.{name}".lstrip(".")) for name in listed]
         else:
-            found += [(0, name) for name in listed]
+            found += [(0, name) for name in listed if name.partition(".")[0] not in _LIBRARIES]
     return found

@@ -88,6 +88,7 @@ class Condition:
 
     key: Hashable
     varies: int = 0
+    on_tensor: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -124,6 +125,7 @@ class Function(Value):
     scope: Scope
     owner: Class | None = None
     style: str = ""  # property, staticmethod, classmethod or custom_gradient
+    is_traced: bool = False
 
     @property
     def name(self) -> str:

@@ -15,20 +15,21 @@ from gradfix.codemods.source.suppression import is_suppressed
 
 
 class Runner:
-    def __init__(self, project: Project, options: Options) -> None:
+    def __init__(self, project: Project, options: Options, silent: frozenset[Path] = frozenset()) -> None:
         self._options = options
         self._modules = Modules(project)
-        self._callers = Callers(self._modules)
+        self._callers = Callers(self._modules, silent)
 
     def report_from(self, path: Path) -> Report:
         """The findings, in any file, of the walk that starts in this one."""
         try:
-            text = self._modules.document(path).text
+            document = self._modules.document(path)
+            text = document.text
             elsewhere = self._callers.called_from(path, text) if triggers.may_be_program(text) else set()
             worthwhile = elsewhere or triggers.asks(text) or triggers.may_lose_a_weight(text)
             if self._options.use_filter and not worthwhile:
                 return Report()
-            module = self._modules.load(path)
+            module = self._modules.load(path, document)
             flow = analyse(self._modules, module, self._options, elsewhere)
         except InputError as error:
             return Report(errors=(error.problem,))
