@@ -23,7 +23,8 @@ _Stamp = tuple[int, int, int] | None
 class _Listing:
     project: Project
     taken: float
-    state: object
+    epoch: int
+    settings: list[_Stamp]
 
 
 class Projects:
@@ -31,6 +32,7 @@ class Projects:
 
     def __init__(self) -> None:
         self._epoch = 0
+        self._settings_moved = False
         self._listings: dict[Path, _Listing] = {}
         self._on_disk: dict[Path, tuple[_Stamp, candidates.Glance]] = {}
         self._unsaved: WeakKeyDictionary[Document, candidates.Glance] = WeakKeyDictionary()
@@ -42,12 +44,20 @@ class Projects:
     def around(self, path: Path, overlay: Mapping[Path, Document]) -> Project:
         """The project of one file, with that file as its target."""
         root = find_root(path.parent) or path.parent
-        state = self._epoch, [_stamp(folder / "pyproject.toml") for folder in (root, *root.parents)]
-        listing = self._listings.get(root)
-        if not listing or listing.state != state or time.monotonic() - listing.taken > _LISTING_SECONDS:
+        listing, epoch, settings = self._listings.get(root), self._epoch, _settings_stamps(root)
+        is_recent = listing and time.monotonic() - listing.taken < _LISTING_SECONDS
+        if not (listing and is_recent and (listing.epoch, listing.settings) == (epoch, settings)):
             project = replace(open_project([path], overlay), overlay={})
-            listing = self._listings[root] = _Listing(project, time.monotonic(), state)
+            self._settings_moved |= listing is not None and listing.settings != settings
+            listing = self._listings[root] = _Listing(project, time.monotonic(), epoch, settings)
         return replace(listing.project, targets=[path], overlay=overlay)
+
+    def settings_changed(self) -> bool:
+        """Whether a pyproject.toml has been written since this was last asked."""
+        kept = {root: one for root, one in self._listings.items() if one.settings == _settings_stamps(root)}
+        changed = self._settings_moved or len(kept) < len(self._listings)
+        self._listings, self._settings_moved = kept, False
+        return changed
 
     def glance(self, project: Project, path: Path) -> candidates.Glance:
         if document := project.overlay.get(path):
@@ -64,6 +74,10 @@ def is_left_alone(project: Project, path: Path) -> bool:
     """Opening a file does not ask for it to be checked, as naming it on the command line does."""
     exclude = project.settings.exclude
     return bool(exclude and exclude.covers(str(path))) or not _INSTALLED.isdisjoint(path.parts)
+
+
+def _settings_stamps(root: Path) -> list[_Stamp]:
+    return [_stamp(folder / "pyproject.toml") for folder in (root, *root.parents)]
 
 
 def _stamp(path: Path) -> _Stamp:

@@ -1,5 +1,6 @@
 """The language server: which message does what."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -89,10 +90,10 @@ async def _watch_files(ls: Server, params: types.InitializedParams) -> None:
     if watching and watching.dynamic_registration:
         options = types.DidChangeWatchedFilesRegistrationOptions(list(map(types.FileSystemWatcher, _WATCHED)))
         registration = types.Registration("gradfix.files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
-        try:
+        with contextlib.suppress(JsonRpcException):
             await ls.client_register_capability_async(types.RegistrationParams([registration]))
-        except JsonRpcException as error:
-            ls.session.log(f"the editor will not watch files ({error}); changes are noticed at the next edit")
+            return
+    await ls.session.poll_settings()
 
 
 @server.feature(types.SHUTDOWN)

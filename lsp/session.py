@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 # The other open files wait this many more debounce delays, so as not to hold up the typing.
 _DELAYS_FOR_OTHERS = 3
+_POLL_SECONDS = 1.0
 # A check leaves much garbage, which is collected only after the result has been sent.
 _GC_WHILE_WORKING = (400_000, 2, 4)
 _GC_AT_REST = gc.get_threshold()
@@ -83,9 +84,16 @@ class Session:
             self._refresh_soon(path, self.preferences.debounce / 1000, self.snapshot.sightings)
 
     def stored(self, path: Path | None) -> None:
-        """A file was opened, saved or closed, or something changed on disk."""
+        """A file was opened, saved or closed or, with no path, something else changed on disk."""
         self._projects.expire()
-        self._refresh_soon(path, 0, self.snapshot.sightings)
+        self._refresh_soon(path, 0 if path else self.preferences.debounce / 1000, self.snapshot.sightings)
+
+    async def poll_settings(self) -> None:
+        """For an editor that watches no files. It runs until it is cancelled."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if await self.compute(self._projects.settings_changed):
+                self.stored(None)
 
     async def verified(self, path: Path, sightings: Sequence[Sighting]) -> None:
         """Replace what the last run showed, and publish it."""
@@ -120,10 +128,15 @@ class Session:
                 await self._publish(snapshot, path, even_if_same=False)
 
     async def _publish(self, snapshot: Snapshot, path: Path, *, even_if_same: bool) -> None:
+        def give_up_if_outdated(*_: int) -> None:
+            if self.snapshot is not snapshot:
+                raise asyncio.CancelledError
+
+        def work() -> tuple[Analysis, diagnostics.Sheet]:
+            return snapshot.analysis(path, progress=give_up_if_outdated), diagnostics.sheet(snapshot, path)
+
         try:
-            sheet, analysis = await self.compute(
-                lambda: (diagnostics.sheet(snapshot, path), snapshot.analysis(path))
-            )
+            analysis, sheet = await self.compute(work)
         except Exception as error:
             logging.getLogger(__name__).exception("Checking %s failed", path)
             self.log(f"{path}: could not be checked, which is a bug in gradfix: {error!r}")

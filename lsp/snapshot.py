@@ -1,7 +1,7 @@
 """The open files at one moment, and what the analysis makes of them. For the analysis thread."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from gradfix.lsp import marks
 from gradfix.lsp.buffers import Buffer, OpenFile
 from gradfix.lsp.positions import BOM, Ruler
 from gradfix.lsp.projects import Projects, is_left_alone
+
+Progress = Callable[[int, int], None] | None
 
 
 @dataclass(frozen=True)
@@ -61,24 +63,24 @@ class Snapshot:
         overlay = {other: self.unsaved.get(other) or Document(other, b"") for other in self.files}
         return self._projects.around(path, overlay)
 
-    def analysis(self, path: Path, *, pinning: Collection[Path] = ()) -> Analysis:
+    def analysis(self, path: Path, *, pinning: Collection[Path] = (), progress: Progress = None) -> Analysis:
         """`pinning` asks for a new one, whose project holds these closed files as they were read."""
         if pinning or path not in self._analyses:
             project = self.project(path)
             for other in pinning:
                 with contextlib.suppress(InputError):
                     project = project.with_overlay({other: project.document(other)})
-            self._analyses[path] = self._analyse(project, path)
+            self._analyses[path] = self._analyse(project, path, progress)
         return self._analyses[path]
 
-    def _analyse(self, project: Project, path: Path) -> Analysis:
+    def _analyse(self, project: Project, path: Path, progress: Progress) -> Analysis:
         current = [one for one in self.sightings if self._still_holds(one)]
         seen = [one.mark for one in current if one.mark.finding.location.path == path]
         if path not in self.files or is_left_alone(project, path):
             return Analysis(project, seen, ())
         evidence = frozenset(one.evidence for one in current if one.evidence)
         options = replace(project.settings.options(jobs=1), evidence=evidence)
-        report = check(project, options, fix_anywhere=True, glance=self._projects.glance)
+        report = check(project, options, progress, fix_anywhere=True, glance=self._projects.glance)
         return Analysis(project, marks.joined(report.findings, seen), report.errors)
 
     def _still_holds(self, sighting: marks.Sighting) -> bool:

@@ -22,6 +22,7 @@ from gradfix.lsp.preferences import Preferences
 from gradfix.lsp.session import Session
 from gradfix.lsp.snapshot import Snapshot
 
+_LONGEST_LINE = 10_000  # A progress bar may redraw one line without end.
 _MESSAGE_TYPES = {
     "ok": types.MessageType.Info,
     "missing": types.MessageType.Error,
@@ -34,6 +35,24 @@ class _Launch:
     words: list[str]
     folder: Path
     python: str | None
+
+
+class _Transcript:
+    """The program's output comes in pieces, and an editor's log takes whole lines."""
+
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self._log = log
+        self._unfinished = ""
+
+    def add(self, text: str) -> None:
+        lines, newline, rest = (self._unfinished + text).rpartition("\n")
+        self._unfinished = rest[-_LONGEST_LINE:]
+        if newline:
+            self._log(lines)
+
+    def end(self) -> None:
+        if self._unfinished:
+            self.add("\n")
 
 
 class Verifier:
@@ -50,6 +69,7 @@ class Verifier:
         session, snapshot = self._session, self._session.snapshot
         self.cancel()
         cancel = self._cancel = threading.Event()
+        transcript = _Transcript(session.log)
         try:
             launch = await session.compute(lambda: _launch(snapshot, path, session.preferences))
             name = os.path.basename(" ".join(launch.words[: 2 if launch.words[0] == "-m" else 1]))
@@ -63,7 +83,7 @@ class Verifier:
                     overlay=snapshot.unsaved,
                     progress=_from_thread(report, cancel),
                     cancel=cancel,
-                    output=_from_thread(lambda text: session.log(text.removesuffix("\n")), cancel),
+                    output=_from_thread(transcript.add, cancel),
                 )
                 verification = await asyncio.to_thread(run)
         except harness.VerifyError as error:
@@ -72,6 +92,7 @@ class Verifier:
             raise JsonRpcRequestCancelled("the verification was cancelled") from None
         finally:
             cancel.set()  # However this ends, the program must not run on.
+            transcript.end()
         read = functools.cache(snapshot.document)
         await session.verified(path, await session.compute(lambda: marks.sightings(verification, read)))
         for note in verification.notes:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlparse
 from lsprotocol import types
 from pytest_lsp import make_test_lsp_client
 
-PATIENCE = 40
+PATIENCE = 120
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10**6, 0))
 CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 

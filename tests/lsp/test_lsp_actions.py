@@ -134,10 +134,13 @@ async def test_position_encodings(project, encoding):
         assert await editor.diagnostics(uri) == [cut]
 
 
-async def test_a_client_with_no_capabilities(project):
+async def test_a_client_that_takes_no_versions_and_watches_no_files(project):
     async with started(project, types.ClientCapabilities()) as editor:
         uri = editor.open(project / "train.py", BROKEN)
         edit = (await editor.actions(uri))[0].edit
         assert edit.document_changes is None
         assert edited(BROKEN, edit.changes[uri], "utf-16") == FIXED
         assert editor.registrations == []
+        await editor.rules_become(uri, ["outside-tape"])
+        (project / "pyproject.toml").write_text('[tool.gradfix]\nignore = ["outside-tape"]\n')
+        await editor.rules_become(uri, [])

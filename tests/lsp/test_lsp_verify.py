@@ -41,7 +41,7 @@ def is_running(pid):
 
 async def test_a_run_of_the_unsaved_document_confirms_its_cut(editor, project):
     (project / "train.py").write_text(FIXED)
-    uri = editor.open(project / "train.py", "print('hello from the program')\n" + BROKEN)
+    uri = editor.open(project / "train.py", "print('hello from', 'the program')\n" + BROKEN)
     result = await editor.run("gradfix.verify", uri)
     assert result["verdict"] == "missing"
     [cut] = await editor.diagnostics(uri)
