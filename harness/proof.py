@@ -9,7 +9,7 @@ from gradfix.codemods.options import Evidence, Options
 from gradfix.codemods.patch.lines import LineMap
 from gradfix.codemods.patch.loop import Patch, plan_fixes
 from gradfix.codemods.source.project import Project
-from gradfix.harness.comparison import Effect, disagreement, effect, first_losses, mishandled
+from gradfix.harness.comparison import Effect, disagreement, effect, first_losses, mishandled, paired
 from gradfix.harness.examination import Examination, examine, observe
 from gradfix.harness.observation import Observation
 from gradfix.harness.program import Program
@@ -19,6 +19,8 @@ from gradfix.harness.runner import Runner
 _MOST_ROUNDS = 4
 
 _NO_EFFECT = "the run never reached it, or it repaired no gradient"
+_UNREPEATABLE = "the program does not repeat"
+_CHANGES_LOSS = "it changes the first step's loss from {:.6g} to {:.6g}"
 
 Unit = frozenset[Any]  # The findings that share one fix.
 
@@ -39,7 +41,7 @@ class _Trial:
     patch: Patch
     run: Examination
     effect: Effect
-    losses_compared: bool = True
+    doubt: str = ""  # Why the losses could not be compared.
 
 
 def prove(runner: Runner, program: Program, project: Project, options: Options, *, unsafe: bool) -> Proof:
@@ -66,15 +68,12 @@ class _Prover:
             reason = _NO_EFFECT if before.verification.verdict == "ok" else "the run proved nothing"
             self._refused, kept = dict.fromkeys(self._units(self._plan(None)), reason), set()
         trial = self._try(kept)
-        written = set(map(_key, trial.patch.applied))
+        # Another fix may have made a refused one needless.
+        remaining = {_key(trial.patch.unpatched(finding)) for finding in trial.patch.remaining}
         refused = tuple(
-            (self._findings[unit], why) for unit, why in self._refused.items() if not unit & written
+            (self._findings[unit], why) for unit, why in self._refused.items() if unit & remaining
         )
-        notes = (
-            ()
-            if trial.losses_compared
-            else ("the losses could not be compared: the program does not repeat, or has none",)
-        )
+        notes = (f"the losses could not be compared: {trial.doubt}",) if trial.doubt else ()
         return Proof(trial.patch, before, trial.run, refused, notes)
 
     def _candidates(self) -> set[Unit]:
@@ -96,7 +95,7 @@ class _Prover:
                     self._refused[unit] = harm
                 else:
                     units.add(unit)
-        if not unsafe and not self._try(units).losses_compared:
+        if not unsafe and self._try(units).doubt == _UNREPEATABLE:
             guesses = {unit for unit in units if (fix := self._findings[unit].fix) and fix.safety == "unsafe"}
             self._refused |= dict.fromkeys(
                 guesses, "it is unsafe, and the losses could not be compared; --unsafe allows it"
@@ -106,18 +105,41 @@ class _Prover:
         return self._needed(units)
 
     def _needed(self, units: set[Unit]) -> set[Unit]:
-        """Those without which the run would be different."""
-        whole = self._try(units)
-        loaded = set(whole.run.observation.files)
+        """Those that earn their place beside the others."""
         for unit in sorted(units, key=sorted):
-            fix = self._findings[unit].fix
-            is_loaded = not loaded or (
-                fix is not None and any(str(edit.path.resolve()) in loaded for edit in fix.edits)
-            )
-            if not whole.effect.helped or not is_loaded or _is_alike(whole, self._try(units - {unit})):
-                self._refused[unit] = _NO_EFFECT if is_loaded else "the run never reached it"
+            if objection := self._objection(unit, units):
+                self._refused[unit] = objection
                 units = units - {unit}
+        # What is left must stand without the fixes that were taken out.
+        outcome = self._try(units).effect
+        if outcome.harm or not outcome.helped:
+            self._refused |= dict.fromkeys(units, outcome.harm or _NO_EFFECT)
+            return set()
         return units
+
+    def _objection(self, unit: Unit, units: set[Unit]) -> str:
+        whole, fix = self._try(units), self._findings[unit].fix
+        loaded = whole.run.observation.files
+        if loaded and fix and not any(str(edit.path.resolve()) in loaded for edit in fix.edits):
+            return "the run never reached it"
+        if not whole.effect.helped:
+            return _NO_EFFECT
+        without = self._try(units - {unit})
+        helped = effect(without.run, whole.run).helped
+        if not helped:
+            return "" if without.effect.harm or _completes_a_repair(whole, without) else _NO_EFFECT
+        # Its own gradient call may come after the one whose loss was compared for the whole patch.
+        old, new = (
+            first_losses(trial.run.observation, min(site for site, _ in helped)) for trial in (without, whole)
+        )
+        differing = disagreement(old, new, coarse=whole.run.observation.is_coarse)
+        return _CHANGES_LOSS.format(*differing) if differing and self._repeats_as_far_as(len(old) - 1) else ""
+
+    def _repeats_as_far_as(self, site: int) -> bool:
+        first, again = (
+            first_losses(one, site) for one in (self._before.observation, self._repeat(eager=False))
+        )
+        return not disagreement(first, again, coarse=self._before.observation.is_coarse)
 
     def _units(self, patch: Patch) -> list[Unit]:
         sharing: dict[Any, list[Finding]] = {}
@@ -162,16 +184,14 @@ class _Prover:
             before, after = self._repeat(eager=True), self._first_steps(patched, eager=True)
         old, new = first_losses(before, last_site), first_losses(after, last_site)
         if not any(a is not None and b is not None for a, b in zip(old, new, strict=False)):
-            # A symbolic source is refused before there is any loss to compare.
-            return replace(trial, losses_compared=False)
+            return replace(trial, doubt="the program stopped before it had one")
         differing = disagreement(old, new, coarse=before.is_coarse)
         if differing is None:
             return trial
         again = self._first_steps(self._program, eager=True) if eager else self._repeat(eager=False)
         if disagreement(old, first_losses(again, last_site), coarse=before.is_coarse):
-            return replace(trial, losses_compared=False)
-        harm = "it changes the first step's loss from {:.6g} to {:.6g}".format(*differing)
-        return replace(trial, effect=replace(trial.effect, harm=harm))
+            return replace(trial, doubt=_UNREPEATABLE)
+        return replace(trial, effect=replace(trial.effect, harm=_CHANGES_LOSS.format(*differing)))
 
     def _repeat(self, *, eager: bool) -> Observation:
         if eager not in self._repeats:
@@ -187,14 +207,12 @@ def _key(finding: Finding) -> tuple[str, str, int, int]:
     return finding.rule, str(finding.location.path), finding.location.cell or 0, finding.location.line
 
 
-def _is_alike(one: _Trial, other: _Trial) -> bool:
-    """Norms count too: of two cuts side by side, repairing either brings a gradient, but a wrong one."""
-
-    def norms(trial: _Trial) -> list[float | None]:
-        return [source.norm for _, source in trial.run.judged]
-
-    same_sources = one.effect == other.effect and len(norms(one)) == len(norms(other))
-    return same_sources and not (one.losses_compared and disagreement(norms(one), norms(other), coarse=False))
+def _completes_a_repair(whole: _Trial, without: _Trial) -> bool:
+    """Of two cuts side by side, repairing either brings a gradient, but a wrong one."""
+    repaired = {site for site, _ in whole.effect.helped}
+    pairs = [(old, new) for old, new in paired(without.run, whole.run) if old and new]
+    norms = [(old[1].norm, new[1].norm) for old, new in pairs if new[0].site.number in repaired]
+    return any(disagreement([old], [new], coarse=False) for old, new in norms)
 
 
 def _evidence(examination: Examination, patch: Patch) -> Iterator[Evidence]:

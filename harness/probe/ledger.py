@@ -16,6 +16,9 @@ from .variables import Variables, is_differentiable, is_symbolic, is_variable
 
 Event = dict[str, Any]
 
+# A program that builds a new model for every task must not be news for ever.
+_MOST_PATTERNS = 50
+
 
 @dataclass
 class Slot:
@@ -88,8 +91,9 @@ class Ledger:
     def count(self, request: Request, reading: Reading | None) -> None:
         """Enter a step. With no reading, only the presence of each gradient is known."""
         steps = reading.steps if reading else 1
-        if self.is_news(request):
+        if is_news := self.is_news(request):
             self._report(request, reading)
+        if is_news and len(request.site.patterns) < _MOST_PATTERNS:
             self.steps_since_news, self.time_of_news = 0, time.monotonic()
         else:
             self.steps_since_news += steps

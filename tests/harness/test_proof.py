@@ -97,6 +97,19 @@ def test_both_of_two_cuts_side_by_side_are_kept(proved):
     assert len(applied) == 2
 
 
+def test_the_loss_of_a_later_gradient_call_is_compared_too(bench, proved):
+    _, applied, refused = proved("""
+        b = tf.Variable(0.3)
+        with tf.GradientTape() as tape:
+            first = tf.Variable(w * 2)  # safe: first = w * 2
+        tape.gradient(first, w)
+        with tf.GradientTape() as tape:
+            second = tf.Variable(b * 2)  # safe: second = b * 3
+        tape.gradient(second, b)
+    """)
+    assert applied == [bench.line("first = ")] and "from 0.6 to 0.9" in refused[0]
+
+
 def test_a_program_that_crashes_while_tracing_has_its_loss_compared(proved):
     _, applied, refused = proved("""
         @tf.function
