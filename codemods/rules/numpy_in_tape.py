@@ -23,7 +23,7 @@ def findings(flow: Flow) -> Iterator[Finding]:
     record = Record(cuts)
     for related in _sharing_code(cuts):
         try:
-            translation = translate(record, related, flow.modules.project)
+            translation = translate(record, related, flow)
         except Untranslatable as obstacle:
             for cut in map(merged, grouped(related)):
                 yield finding(cut, _cause(cut), str(obstacle))

@@ -119,7 +119,8 @@ SAFE = {
         e = np.abs(p - Y)
         loss = e.mean()
         print(e.max(), e.T[0], e.argmax(), (e > 1).sum(), e.tolist()[0], round(loss, 3), e * 2, -loss)
-        print(f"{loss:.3f} {loss!s}", "%.2f" % loss, "%s %s" % (1, loss), "{:.1f}".format(loss), np.median(e), [loss, 1])
+        print(f"{loss:.3f} {loss!s}", "%.2f" % loss, "%s %s" % (1, loss))
+        print("{:.1f}".format(loss), np.median(e), [loss, 1])
         return loss""",
     "number_readers": """
         loss = float(tf.reduce_sum(p * p))
@@ -295,3 +296,28 @@ def test_message_names_the_call_the_source_and_the_repair():
     assert found.message.startswith("`np.mean` computes outside TensorFlow")
     assert found.message.endswith("no gradient reaches `w`")
     assert found.advice == "Write `tf.reduce_mean(p, axis=1)`."
+
+
+def test_another_gradient_keeps_its_detached_value():
+    before = f"""{PRELUDE}
+with tf.GradientTape(persistent=True) as tape:
+    scale = np.square(w)
+    first = tf.reduce_sum(scale)
+    second = tf.reduce_sum(w * scale)
+np.testing.assert_allclose(tape.gradient(second, w), w**2)
+np.testing.assert_allclose(tape.gradient(first, w), 2 * w)
+"""
+    assert fixed(before) == before
+    assert run(fixed(before, unsafe=True)).error is None
+
+
+def test_array_methods_after_predict_are_translated():
+    before = f"""{PRELUDE}
+model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(3, kernel_initializer="ones")])
+with tf.GradientTape() as tape:
+    out = model.predict(x, verbose=0)
+    loss = tf.convert_to_tensor(np.square(out.T).sum())
+np.testing.assert_allclose(tape.gradient(loss, model.trainable_variables)[1], [6.5] * 3)
+assert out.max() == 3
+"""
+    assert run(fixed(before, unsafe=True)).error is None

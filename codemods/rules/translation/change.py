@@ -43,6 +43,7 @@ class Change:
         self.feeds_target = set(ancestry(cut.request.target for cut in cuts))
         self.data = _numpy_on_data(self.feeds_target) - self.path if with_data else set()
         self.path |= self.data
+        self.requests = {cut.request.site.syntax for cut in cuts}
         self.ends = sorted(cut.request.target.time for cut in cuts)
         self.on_path = {node.site.syntax for node in self.path if node not in self.sources}
         self.predictions = {node.site.syntax for node in self.path if is_prediction(node)}

@@ -33,9 +33,11 @@ class Draft:
 
     def wrap(self, syntax: ast.expr, template: str, **holes: ast.expr | Form | str) -> None:
         """Put a template around the expression, which is its `x`."""
-        wrappers = self._wrappers.setdefault(syntax, [])
-        if all(wrapper.template != template for wrapper in wrappers):
-            wrappers.append(Form(template, holes))
+        if not self.is_wrapped(syntax, template):
+            self._wrappers.setdefault(syntax, []).append(Form(template, holes))
+
+    def is_wrapped(self, syntax: ast.expr, template: str) -> bool:
+        return any(wrapper.template == template for wrapper in self._wrappers.get(syntax, ()))
 
     def reads_arrays(self) -> bool:
         return any(

@@ -253,7 +253,7 @@ class Readers:
             if name or not all(map(self._may_be_tensorflow, callees)):
                 raise Untranslatable(
                     f"`{ast.unparse(call.func)}` is not TensorFlow code, so no gradient would cross it: "
-                    "compute it with TensorFlow ops, or write its gradient yourself with `tf.custom_gradient`."
+                    "compute it with TensorFlow ops, or write its gradient with `tf.custom_gradient`."
                 )
             self._draft.certain = False
         return False

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow import ops
+from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
-from gradfix.codemods.flow.graph import Kind
+from gradfix.codemods.flow.graph import Kind, Request, ancestry
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.translation.calls import Calls
 from gradfix.codemods.rules.translation.change import Change
@@ -21,7 +22,6 @@ from gradfix.codemods.rules.translation.ranks import Ranks
 from gradfix.codemods.rules.translation.readers import Readers
 from gradfix.codemods.rules.translation.record import Record
 from gradfix.codemods.rules.translation.unwalked import Unwalked
-from gradfix.codemods.source.project import Project
 
 _EAGER = re.compile(r"run_eagerly\s*=\s*True|run_functions_eagerly")
 
@@ -35,13 +35,13 @@ class Translation:
     rewritten: dict[ast.expr, str]
 
 
-def translate(record: Record, cuts: Collection[Cut], project: Project | None = None) -> Translation:
-    """Raises Untranslatable. `project` is searched for callers that the walk did not meet."""
+def translate(record: Record, cuts: Collection[Cut], flow: Flow | None = None) -> Translation:
+    """Raises Untranslatable. `flow` shows the other gradient requests, and where other callers may be."""
     if not any(_runs_in_graph(record, cut) for cut in cuts):
-        return _translate(Change(record, cuts), project)
+        return _translate(Change(record, cuts), flow)
     with contextlib.suppress(Untranslatable):
-        return _translate(Change(record, cuts, with_data=True), project, in_graph=True)
-    return replace(_translate(Change(record, cuts), project), is_safe=False)
+        return _translate(Change(record, cuts, with_data=True), flow, in_graph=True)
+    return replace(_translate(Change(record, cuts), flow), is_safe=False)
 
 
 def _runs_in_graph(record: Record, cut: Cut) -> bool:
@@ -53,7 +53,7 @@ def _runs_in_graph(record: Record, cut: Cut) -> bool:
     return cut.request.style == "fit" or compiled or any("tf.function" in text for text in decorators)
 
 
-def _translate(change: Change, project: Project | None, *, in_graph: bool = False) -> Translation:
+def _translate(change: Change, flow: Flow | None, *, in_graph: bool = False) -> Translation:
     record = change.record
     for node in sorted(change.path, key=lambda node: node.time):
         if node.cut == "non-differentiable-op" and node.kind is Kind.ARRAY:
@@ -61,13 +61,21 @@ def _translate(change: Change, project: Project | None, *, in_graph: bool = Fals
                 f"`{ast.unparse(node.site.syntax)}` has no gradient in TensorFlow either: "
                 f"use TensorFlow ops throughout, and in its place {ops.stand_in(node.op) or 'a smooth op'}."
             )
-    draft, ranks, unwalked = Draft(record), Ranks(record), Unwalked(change, project)
+    draft, ranks, unwalked = (
+        Draft(record),
+        Ranks(record),
+        Unwalked(change, flow.modules.project if flow else None),
+    )
     calls = Calls(change, draft, ranks)
     for syntax, name in change.calls.items():
         calls.translate(syntax, name)
     Readers(change, draft, ranks, unwalked).settle()
-    functions = {editing.enclosing(record.module_of(syntax), syntax) for syntax in change.calls}
-    is_safe = not any(map(unwalked.has_other_callers, functions))
+    is_shared = _keep_detached(change, draft, flow.requests if flow else ())
+    returned = [
+        read for read in record.reads_of(change.turned) if isinstance(record.parent(read), ast.Return)
+    ]
+    functions = {editing.enclosing(record.module_of(syntax), syntax) for syntax in (*change.calls, *returned)}
+    is_safe = not is_shared and not any(map(unwalked.has_other_callers, functions))
     is_safe &= not (in_graph and draft.reads_arrays())
     edits = draft.edits()
     for prediction in change.predictions:  # Its own rule edits it where it stands.
@@ -76,3 +84,17 @@ def _translate(change: Change, project: Project | None, *, in_graph: bool = Fals
         if any(edit.path == module.path and edit.start <= start and end <= edit.end for edit in edits):
             raise Untranslatable("Give the prediction a name of its own first.")
     return Translation(edits, is_safe and draft.certain, {root: draft.text(root) for root in draft.roots()})
+
+
+def _keep_detached(change: Change, draft: Draft, requests: Collection[Request]) -> bool:
+    """Another gradient of the same sources took the array for a constant. Says whether there is one."""
+    record = change.record
+    others = (r for r in requests if r.site.syntax not in change.requests and r.style != "library")
+    feeding = set(ancestry(r.target for r in others if not change.sources.isdisjoint(r.sources)))
+    shared = change.turned & feeding
+    for read in record.reads_of(shared):
+        user = record.parent(read)
+        results = [node for node in feeding if node.site.syntax is user and node.kind is Kind.TENSOR]
+        if results and user not in change.on_path and not draft.is_wrapped(read, "x.numpy()"):
+            draft.wrap(read, "tf.stop_gradient(x)")
+    return bool(shared)
