@@ -91,36 +91,34 @@ def _cause(cut: Cut, accumulator: Accumulator) -> str:
 
 
 def _advice(cut: Cut, accumulator: Accumulator, plan: Plan | None) -> str:
-    name = _spelling(cut, accumulator)
+    name, variable = _spelling(cut, accumulator), accumulator.variables[0]
     if accumulator.is_metric:
-        return "Differentiate the loss tensor itself, or a `keras.losses` function, and keep the metric for reporting."
+        return "Take the gradient of the loss tensor itself, and keep the metric for reporting."
     if accumulator.is_sliced:
         return (
             "Collect the pieces in a list and `tf.stack` them, or build the new value with "
             f"`tf.tensor_scatter_nd_update`, and compute the loss from that tensor instead of `{name}`."
         )
-    if (
-        _is_weight(accumulator)
-        or accumulator.variables[0].layer
-        and accumulator.variables[0].trainable
-        and not plan
-    ):
+    if _is_weight(accumulator) or (variable.keras_weight and variable.trainable and not plan):
         return (
-            "Compute the new weight as a tensor, such as `fast = w - rate * gradient`, and write the forward pass "
-            f"with that tensor instead of storing it in `{name}`."
+            "Compute the new weight as a tensor, such as `fast = w - rate * gradient`, and write the "
+            f"forward pass with that tensor instead of storing it in `{name}`."
         )
     if accumulator.is_state:
         return (
-            f"`{name}` carries a value from one step to the next. Compute the new value as a tensor, use that "
-            f"tensor for the loss, and store it with `{name}.assign(...)`. If each step should start from zero, "
-            "use a tensor and no variable."
+            f"`{name}` carries a value from one step to the next. Compute the new value as a tensor, use "
+            f"that tensor for the loss, and store it with `{name}.assign(...)`. If each step should start "
+            "from zero, use a tensor and no variable."
         )
     operator = {"assign_add": "+", "assign_sub": "-"}.get(cut.node.op)
-    local = name if name.isidentifier() else "total"
+    local = name if name.isidentifier() and not (plan and plan.keeps_variable) else "total"
+    local = f"{name}_tensor" if local == name and plan and plan.keeps_variable else local
     step = f"`{local} = {local} {operator} term`" if operator else f"`{local} = value`"
-    if plan and not accumulator.outlives_step:
-        return f"Make `{name}` a tensor, and write {step}."
-    return (
-        f"Work on a tensor, as in {step}, and compute the loss from it, returning it if the loss is computed "
-        "elsewhere. Store it in the variable afterwards if other code reads that."
-    )
+    if plan is None:
+        return (
+            f"Work on a tensor, as in {step}, and compute the loss from it, returning it if the loss is "
+            "computed elsewhere. Store it in the variable afterwards if other code reads that."
+        )
+    if plan.keeps_variable:
+        return f"Work on a tensor, as in {step}, compute the loss from it, and store it in `{name}` as well."
+    return f"Make `{name}` a tensor, and write {step}."

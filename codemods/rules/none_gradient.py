@@ -12,12 +12,13 @@ from gradfix.codemods.flow.graph import Effect, Node, Request, Site, Use
 from gradfix.codemods.flow.tapes import REQUESTS
 from gradfix.codemods.rules.accumulators import mentions
 from gradfix.codemods.rules.idle import skipping
-from gradfix.codemods.rules.idle.consumers import Consumers
+from gradfix.codemods.rules.idle.consumers import Consumers, fails_on_none
 from gradfix.codemods.rules.idle.zeros import Zeros
 from gradfix.codemods.rules.reporting import locate, name_of, names_of
 
 RULE = "none-gradient"
 _QUOTED_LENGTH = 50
+_WHY_NOT_ZEROS = "Given zeros, Adam, momentum or weight decay would still move the idle weight."
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
@@ -30,16 +31,17 @@ def findings(flow: Flow) -> Iterator[Finding]:
         if any(cut.rule != "unused-source" for cut in cuts):
             continue  # Any handling of None would hide that cut too.
         unused = [source for cut in cuts for source in cut.sources]
-        idle = list(dict.fromkeys(source for request, source in flow.idle if request.site.syntax is syntax))
+        absences = [(request, source) for request, source in flow.idle if request.site.syntax is syntax]
+        idle = list(dict.fromkeys(source for _, source in absences))
         is_wide = RULE in (flow.options.select or ())
         is_shown = _shown_by_run(flow, runs[0].site)
         doubtful = {
             gradient
             for run in runs
             for source, gradient in run.gradients.items()
-            if is_wide or source in idle or (is_shown and source not in unused)
+            if is_wide or (run, source) in absences or (is_shown and source not in unused)
         }
-        consumers = Consumers(flow, runs, doubtful)
+        consumers = Consumers(flow, runs, doubtful, is_wide or is_shown)
         if consumers.crashes or consumers.warnings:
             hidden = [] if is_wide or not flow.options.wants("unused-source") else unused
             yield _finding(consumers, idle + (unused if is_wide else []), hidden, is_shown=is_shown)
@@ -57,7 +59,7 @@ def _shown_by_run(flow: Flow, site: Site) -> bool:
 def _finding(consumers: Consumers, idle: list[Node], hidden: list[Node], *, is_shown: bool) -> Finding:
     location, use = locate(consumers.site), (consumers.crashes or consumers.warnings)[0]
     if idle:
-        cause = f"the gradient of {names_of(idle)} is None on a step whose target does not depend on it"
+        cause = f"a step that leaves out {names_of(idle)} gets None for that gradient"
     elif is_shown:
         cause = "a run showed a gradient that is None on some steps"
     else:
@@ -90,17 +92,19 @@ class _Repair:
         self._consumers = consumers
         self._edits: list[Edit] = []
         self._complete = True
-        self._safe = not consumers.zeros_would_train()
+        self._safe = True
         self._need_none = [use.site for use in consumers.stateful]
         self._title = "Use zeros for a missing gradient"
         self.advice = "Replace None with zeros of the source's shape: `tf.zeros_like(v) if g is None else g`."
         if consumers.handed_on:
             self.advice = (
-                "Test for None here, and let the optimizer have the None: with zeros, Adam, momentum or weight "
-                "decay would move the idle weight."
+                "Handle the None where it would crash, but leave it in what the optimizer gets. "
+                + _WHY_NOT_ZEROS
             )
         pending = [*consumers.crashes, *consumers.later_crashes(), *consumers.warnings]
         pending = self._skip_updates(self._pass_on(pending))
+        if consumers.zeros_would_train():
+            pending = self._sum_those_present(pending)
         if pending and (consumers.handed_on or self._edits or consumers.is_tested):
             self._fill_apart(pending)
         elif pending:
@@ -121,7 +125,8 @@ class _Repair:
 
     def _pass_on(self, pending: list[Use]) -> list[Use]:
         consumers = self._consumers
-        ops = [node.site for node in consumers.on_the_way if node.effect is Effect.OP]
+        sites = [node.site for node in consumers.on_the_way if fails_on_none(node)] + consumers.conversions()
+        ops = [skipping.outermost_call(consumers, site) for site in sites]
         elements = {skipping.element_of(site): site for site in ops}
         covered: set[ast.AST] = set()
         for element, site in elements.items():
@@ -132,12 +137,24 @@ class _Repair:
         if elements:
             self._title = "Pass None on to the optimizer"
             self.advice = (
-                "Pass the None on, as in `None if g is None else f(g)`. The optimizer then skips that weight; "
-                "with zeros, Adam, momentum or weight decay would move it."
+                "Pass the None on to the optimizer, as in `None if g is None else f(g)`. " + _WHY_NOT_ZEROS
             )
-            unseen = any(node.effect is Effect.CALL for node in consumers.on_the_way)
+            unseen = any(
+                node.effect is Effect.CALL and not fails_on_none(node) for node in consumers.on_the_way
+            )
             self._safe &= not (unseen or consumers.is_guess)
         return [use for use in pending if not any(site.syntax in covered for site in use.site.stack())]
+
+    def _sum_those_present(self, pending: list[Use]) -> list[Use]:
+        sums = [skipping.sum_of_those_present(self._consumers, use) for use in pending]
+        if not (sums and all(sums)):
+            self._safe = False
+            return pending
+        for edits in sums:
+            self._add(edits)
+        self._title = "Add up the gradients that exist"
+        self.advice = "Count a None as zero, but let the sum be None if all its terms are. " + _WHY_NOT_ZEROS
+        return []
 
     def _skip_updates(self, pending: list[Use]) -> list[Use]:
         skipped: set[ast.AST] = set()
@@ -146,16 +163,15 @@ class _Repair:
                 update := skipping.hand_written_state(self._consumers, use)
             ):
                 self._safe = False
-                is_loop = isinstance(update, ast.For)
-                if is_loop and (edits := skipping.skip_pass(self._consumers, use.site.module, update)):  # type: ignore[arg-type]
+                module = use.site.module
+                if isinstance(update, ast.For) and (
+                    edits := skipping.skip_pass(self._consumers, module, update)
+                ):
                     self._add(edits)
                     skipped.update(ast.walk(update))
                     self._need_none.append(use.site)
                     self._title = "Skip a missing gradient"
-                    self.advice = (
-                        "Skip it with `if g is None: continue`, as an optimizer does. With zeros, this update "
-                        "would still move the idle weight."
-                    )
+                    self.advice = "Skip it with `if g is None: continue`. " + _WHY_NOT_ZEROS
         return [use for use in pending if use.site.syntax not in skipped]
 
     def _fill_apart(self, pending: list[Use]) -> None:
@@ -173,11 +189,6 @@ class _Repair:
                 self._add(zeros.for_all())
                 return
             if not edits:
-                self._safe = False  # A list or a mean now has fewer items.
-                statement = mentions.statement_of(use.site.module, use.site.syntax)
-                feeds_optimizer = any(site.syntax in ast.walk(statement) for site in self._need_none)
-                if not feeds_optimizer:
-                    edits = skipping.leave_out(consumers, use) or skipping.guard(
-                        consumers, use.site.module, statement
-                    )
+                self._safe = False  # A log or a mean now has fewer items.
+                edits = skipping.drop_from_report(consumers, use, self._need_none)
             self._add(edits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,13 +17,19 @@ from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules.accumulators import mentions, writes
 from gradfix.codemods.rules.accumulators.writes import Write
 
+_TRACING = re.compile(r"\.function\b|@function\b|\.fit\(|def train_step\(self, \w+\)")
 _OTHER_PRECISION = re.compile(r"mixed_precision|float16|float64")
+
+
+def has_tracing(module: Module) -> bool:
+    return bool(_TRACING.search(module.document.text))
 
 
 @dataclass
 class Plan:
     edits: list[Edit] = field(default_factory=list)
     safe: bool = True
+    keeps_variable: bool = False
 
 
 @dataclass
@@ -101,10 +108,13 @@ class Accumulator:
         )
 
     def _serves_again(self, variable: Node, request: Request) -> bool:
-        if variable.time > request.tape.born:
-            return False
-        if len(self._tapes_of(variable)) > 1:
+        if self._steps_seen(variable) > 1:
             return True
+        if variable.time > request.tape.born:
+            # A layer builds on its first call, and the walk makes a global when it is first read.
+            owners = [variable.layer, *(owner for owner, _, _ in variable.stored)]
+            is_built = any(owner and owner.born < request.tape.born for owner in owners)
+            return is_built or not any(request.tape.site.within(site.frame) for site in variable.site.stack())
         for site in request.tape.site.stack():
             made = variable.site.within(site.frame)
             shared = set(mentions.ancestors(site.module, made.syntax)) if made else set()
@@ -119,8 +129,10 @@ class Accumulator:
                 return False
         return True
 
-    def _tapes_of(self, variable: Node) -> set[int]:
-        return {cut.request.tape.born for cut in self.cuts if any(n.writes is variable for n in cut.nodes)}
+    def _steps_seen(self, variable: Node) -> int:
+        """How often the walk opened one and the same tape around a store in the variable."""
+        tapes = {cut.request.tape for cut in self.cuts if any(node.writes is variable for node in cut.nodes)}
+        return max(Counter(tape.site.syntax for tape in tapes).values())
 
     @cached_property
     def is_state(self) -> bool:
@@ -157,7 +169,7 @@ class Accumulator:
     @property
     def restarts_for_sure(self) -> bool:
         """A reset somewhere does not show that it runs on every step. A walk over two steps does."""
-        if not self.outlives_step or all(len(self._tapes_of(variable)) > 1 for variable in self.variables):
+        if not self.outlives_step or all(self._steps_seen(variable) > 1 for variable in self.variables):
             return True
         updates = {write.call for write in self.writes if not write.starts_afresh}
         return all(
@@ -169,9 +181,23 @@ class Accumulator:
         )
 
     @property
+    def may_be_traced(self) -> bool:
+        """Keras 3 traces a layer's first call even in an eager program."""
+        frames = (site.frame for node in self.stores for site in node.site.stack())
+        in_layer = any(
+            getattr(frame.receiver, "family", "") in ("layer", "model")
+            and frame.function
+            and frame.function.name == "call"
+            for frame in frames
+        )
+        return in_layer or any(map(has_tracing, self.modules))
+
+    @property
     def casts(self) -> bool:
         """A Keras 3 weight casts what it is given, which matters once a program has two precisions."""
-        if not self.variables[0].keras_weight:
+        maker = getattr(self.made.syntax, "func", None)
+        by_keras = maker and mentions.library_name(self.made.module, maker).startswith("keras.")
+        if not (by_keras or self.variables[0].keras_weight):
             return False
         return any(_OTHER_PRECISION.search(module.document.text) for module in self.modules)
 

@@ -30,19 +30,24 @@ class LocalCopy:
         self._body = self._scope.body
         self._reset = self._find_reset(first)
         self._region = self._region_from(self._reset.statement if self._reset else self._start(first))
-        self._mentions = [node for s in self._region for node in ast.walk(s) if self._is_place(node)]
+        nodes = (node for statement in self._region for node in ast.walk(statement))
+        self._mentions = [node for node in nodes if isinstance(node, ast.expr) and self._is_place(node)]
         self._mentions.sort(key=mentions.position)
         self._writes = [write for node in self._mentions if (write := writes.to(module, node))]
         if {write.call for write in accumulator.writes} - {write.call for write in self._writes}:
             raise Obstacle
         self._confirm_undisturbed()
         self._name = self._fresh_name(taken)
-        self.plan = Plan(safe=accumulator.restarts_for_sure and not accumulator.is_source)
+        self.plan = Plan(
+            safe=accumulator.restarts_for_sure and not accumulator.is_source, keeps_variable=True
+        )
         self._rewrite_reads()
         self._rewrite_writes()
         taken.add(self._name)
 
-    def _is_place(self, node: ast.AST) -> bool:
+    def _is_place(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Name) and isinstance(self._place, ast.Name) and node.id == self._place.id:
+            return mentions.home(self._module, node) is mentions.home(self._module, self._place)
         return type(node) is type(self._place) and ast.unparse(node) == ast.unparse(self._place)
 
     def _fresh_name(self, taken: set[str]) -> str:
@@ -68,17 +73,18 @@ class LocalCopy:
             block = editing.block_of(self._module, statement)
             for earlier in reversed(list(_flattened(block[: block.index(statement) + 1]))):
                 write = writes.parse(self._module, getattr(earlier, "value", None))
-                if write and self._is_place(write.place) and write.starts_afresh:
-                    if mentions.position(write.call) <= mentions.position(first.call) and self._covers(
-                        earlier
-                    ):
-                        return write
+                if not (write and self._is_place(write.place) and write.starts_afresh):
+                    continue
+                if mentions.position(write.call) <= mentions.position(first.call) and self._covers(earlier):
+                    return write
         return None
 
     def _covers(self, start: ast.stmt) -> bool:
         inside = {node for statement in self._region_from(start) for node in ast.walk(statement)}
         own_reads = (
-            site.syntax for site in self._accumulator.readers() if self._spelled_in(site.module, site.syntax)
+            site.syntax
+            for site in self._accumulator.readers()
+            if isinstance(site.syntax, ast.expr) and self._spelled_in(site.module, site.syntax)
         )
         return inside.issuperset([*(write.call for write in self._accumulator.writes), *own_reads])
 
@@ -190,10 +196,6 @@ class LocalCopy:
                 call and mentions.word(call.func) == "watch"
             )
             if not (stays or mention in in_reset or writes.to(module, mention)):
-                if isinstance(self._place, ast.Name) and mentions.home(module, mention) is not mentions.home(
-                    module, self._place
-                ):  # type: ignore[arg-type]
-                    continue
                 checker.check(module, mention)
                 self.plan.edits.append(editing.replace(module, mention, self._name))
         for write in self._writes:

@@ -30,7 +30,7 @@ def call_around(module: Module, argument: ast.AST) -> ast.Call | None:
 
 
 class Reads:
-    """Follows a value through names, containers, calls and returns. Raises Obstacle where a tensor would fail.
+    """Follows a value through names, containers, calls and returns. Raises Obstacle if a tensor would fail.
 
     `edits` remove `read_value()` and `value()`. `kept` are the mentions that give the variable another name.
     """
@@ -115,9 +115,9 @@ class Reads:
     def _calls_of(self, function: ast.AST) -> Iterator[tuple[Module, ast.AST]]:
         for site in self._accumulator.sites:
             frame = site.frame
-            if frame.function and frame.function.syntax is function and frame.caller:
-                if isinstance(frame.caller.syntax, ast.Call):
-                    yield frame.caller.module, frame.caller.syntax
+            is_own = frame.function and frame.function.syntax is function
+            if is_own and frame.caller and isinstance(frame.caller.syntax, ast.Call):
+                yield frame.caller.module, frame.caller.syntax
         for module in self._accumulator.modules:
             for node in ast.walk(module.tree):
                 if isinstance(node, ast.Call) and mentions.word(node.func) == getattr(function, "name", None):

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ast
-import re
 
-from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module, statements_in
 from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions, reads, writes
-from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
+from gradfix.codemods.rules.accumulators import holders, mentions, reads, writes
+from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan, has_tracing
 from gradfix.codemods.rules.accumulators.writes import Obstacle, Write
 
-_TRACING = re.compile(r"\.function\b|@function\b|\.fit\(|def train_step\(self")
 _RUNS_CALLBACK_AT_ONCE = ("tf.cond", "tf.while_loop", "tf.map_fn")
 
 
@@ -31,7 +28,11 @@ class Rebinding:
         self._kept: list[tuple[Module, ast.expr]] = []
         if accumulator.is_source:
             raise Obstacle
-        module, target = accumulator.made.module, _target_of(accumulator.made.module, accumulator.made.syntax)
+        module, target = (
+            accumulator.made.module,
+            holders.target_of(accumulator.made.module, accumulator.made.syntax),
+        )
+        self._attribute_name = getattr(target, "attr", None)
         if isinstance(target, ast.Name):
             self._name(module, mentions.home(module, target), target.id)
         else:
@@ -40,7 +41,7 @@ class Rebinding:
             raise Obstacle
         for owner, kept in self._kept:
             self.plan.safe &= reads.stays_current(accumulator, owner, kept, self._writes)
-        if self.is_shared and any(_TRACING.search(module.document.text) for module in accumulator.modules):
+        if self.is_shared and accumulator.may_be_traced:
             raise Obstacle  # A traced function would freeze the tensor, or leak one of its own.
         self.plan.edits += self._reads.edits
 
@@ -63,7 +64,7 @@ class Rebinding:
             rebound = isinstance(mention.ctx, ast.Load) and self._load(
                 module, mention, is_container=is_container
             )
-            if rebound and function is not scope and not is_container:
+            if rebound and function is not scope:
                 self._declare(module, function, name, "global" if scope is module.tree else "nonlocal")
         if isinstance(scope, ast.FunctionDef) and name in _parameters(scope):
             self._helper(module, scope)
@@ -97,7 +98,7 @@ class Rebinding:
                 None,
             }
             found = [node for node in found if _class_of(user, node) not in strangers]
-            if (found and _TRACING.search(user.document.text)) or (
+            if (found and has_tracing(user)) or (
                 strangers and any(_class_of(user, node) is None for node in found)
             ):
                 raise Obstacle
@@ -111,8 +112,8 @@ class Rebinding:
         """Rewrite what is assigned to these targets. Returns whether that is a list or dict of variables."""
         containers = set()
         for target in targets:
-            value = _value_for(module, target)
-            made = _variables_in(module, value) if value else []
+            value = holders.value_for(module, target)
+            made = holders.variables_in(module, value) if value else []
             for call in made:
                 if any(
                     s.site.syntax is call
@@ -148,14 +149,18 @@ class Rebinding:
                 isinstance(n, ast.Call) for n in ast.walk(parent.slice)
             ):
                 raise Obstacle
-            return self._load(module, parent, is_container=False)
+            self._load(module, parent, is_container=False)
+            return False
+        if is_container and (reset := holders.reset_of_all(module, mention)):
+            self.plan.edits += reset
+            return True
         if write := writes.to(module, mention):
             self._write(write)
             return True
         if not is_container and (helper := self._helper_given(module, mention)):
             self._name(*helper)
             return True
-        if watch := needless_watch(module, mention):
+        if watch := _needless_watch(module, mention):
             self.plan.edits.append(editing.delete(module, watch))
         else:
             self._read(module, mention)
@@ -280,23 +285,24 @@ class Rebinding:
     def _take_back(
         self, module: Module, call: ast.Call, given: list[ast.expr | None], *, returned_before: bool
     ) -> None:
-        held = [item for item in given if isinstance(item, ast.Name)]
-        if len({item.id for item in held}) != len(given):
+        spelled = [editing.text_of(module, item) for item in given if item]
+        if len(set(spelled)) != len(given):
             raise Obstacle
-        for item in held:
-            self._name(module, mentions.home(module, item), item.id)
-        result, parent = ", ".join(item.id for item in held), module.parents[call]
-        if isinstance(parent, ast.Expr):
-            start = editing.span(module, parent)[0]
-            self.plan.edits.append(Edit(module.path, start, start, f"{result} = "))
-        elif not (returned_before and isinstance(parent, ast.Assign)):
+        for item in given:
+            if isinstance(item, ast.Name):
+                self._name(module, mentions.home(module, item), item.id)
+            elif not (isinstance(item, ast.Attribute) and item.attr == self._attribute_name):
+                raise Obstacle
+        result, parent = ", ".join(spelled), module.parents[call]
+        if not (isinstance(parent, ast.Expr) or (returned_before and isinstance(parent, ast.Assign))):
             raise Obstacle
-        elif [ast.unparse(target).strip("()") for target in parent.targets] != [result]:
+        targets = [ast.unparse(target).strip("()") for target in getattr(parent, "targets", ())]
+        if targets != [result]:
             self.plan.edits.append(editing.insert(module, editing.span(module, parent)[0], f"{result} = "))
             self._read(module, call)
 
 
-def needless_watch(module: Module, mention: ast.expr) -> ast.stmt | None:
+def _needless_watch(module: Module, mention: ast.expr) -> ast.stmt | None:
     """`tape.watch(total)`, unless a comment would go with it."""
     call = reads.call_around(module, mention)
     statement = module.parents[call] if call and mentions.word(call.func) == "watch" else None
@@ -319,41 +325,3 @@ def _class_of(module: Module, attribute: ast.Attribute) -> ast.AST | None:
         if mentions.word(attribute.value) == "self"
         else None
     )
-
-
-def _value_for(module: Module, target: ast.expr) -> ast.expr | None:
-    parent = module.parents[target]
-    if isinstance(parent, ast.AnnAssign) or (isinstance(parent, ast.Assign) and len(parent.targets) == 1):
-        return parent.value
-    values = _value_for(module, parent) if isinstance(parent, ast.Tuple) else None
-    if (
-        isinstance(parent, ast.Tuple)
-        and isinstance(values, ast.Tuple)
-        and len(values.elts) == len(parent.elts)
-    ):
-        return values.elts[parent.elts.index(target)]
-    return values if isinstance(values, ast.Call) else None
-
-
-def _variables_in(module: Module, value: ast.expr) -> list[ast.Call]:
-    """The `tf.Variable` calls that make up the value, if it is one or a list or dict of nothing else."""
-    items = [value]
-    if isinstance(value, (ast.List, ast.Dict)):
-        items = value.elts if isinstance(value, ast.List) else value.values
-    elif isinstance(value, (ast.ListComp, ast.DictComp)):
-        items = [value.elt if isinstance(value, ast.ListComp) else value.value]
-    calls = [item for item in items if isinstance(item, ast.Call)]
-    made = [call for call in calls if mentions.library_name(module, call.func) == "tf.Variable"]
-    return made if len(made) == len(items) else []
-
-
-def _target_of(module: Module, creation: ast.AST) -> ast.Name | ast.Attribute:
-    """What the variable, or the list or dict that holds it, is assigned to."""
-    if not isinstance(creation, ast.Call):
-        raise Obstacle
-    for node in ast.walk(mentions.statement_of(module, creation)):
-        if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
-            value = _value_for(module, node)
-            if value and creation in _variables_in(module, value):
-                return node
-    raise Obstacle

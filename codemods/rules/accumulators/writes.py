@@ -50,6 +50,11 @@ class Write:
         return isinstance(self.module.parents[self.call], ast.Expr)
 
     @property
+    def clears(self) -> bool:
+        made_by = mentions.word(self.value.func) if isinstance(self.value, ast.Call) else ""
+        return not self.operator and (_is_zero(self.value) or made_by in ("zeros", "zeros_like"))
+
+    @property
     def starts_afresh(self) -> bool:
         """Whether the new value owes nothing to the old."""
         if self.operator:
@@ -171,7 +176,8 @@ def rebind(write: Write, name: str, like: str, *, is_tensor: bool, casts: bool, 
     head, tail = module.document.text[start:first], module.document.text[last:end]
     indent = editing.indent_of(module, statement)
     if is_loop(write) and not then:
-        assert isinstance(loop := module.parents[write.call], ast.ListComp)
+        loop = module.parents[write.call]
+        assert isinstance(loop, ast.ListComp)
         target, items = (
             editing.text_of(module, n) for n in (loop.generators[0].target, loop.generators[0].iter)
         )

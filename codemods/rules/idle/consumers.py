@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradfix.codemods.flow import containers, names
+from gradfix.codemods.flow import branches, containers, names
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.graph import Effect, Gradient, Kind, Node, Request, Site, Use, ancestry
-from gradfix.codemods.flow.values import Const, Instance, Value, alternatives
-from gradfix.codemods.rules.accumulators import mentions
+from gradfix.codemods.flow.modules import assignment_targets
+from gradfix.codemods.flow.values import Choice, Const, Instance, Seq, Value, alternatives
+from gradfix.codemods.rules.idle import guards
 
 # Given to SGD, these leave a zero gradient without effect.
 _NEUTRAL_SETTINGS = frozenset(
@@ -43,17 +44,12 @@ def is_plain_sgd(optimizer: Value | None) -> bool:
     return optimizer is not None and all(map(is_plain, alternatives(optimizer)))
 
 
-def _is_handled(site: Site) -> bool:
-    """Whether the program catches the error that None would raise right there."""
-    inner = site.syntax
-    for node in mentions.ancestors(site.module, site.syntax):
-        if isinstance(node, ast.Try) and inner in node.body:
-            caught = " ".join(ast.unparse(h.type) if h.type else "Exception" for h in node.handlers)
-            return len(node.body) == 1 and any(
-                kind in caught for kind in ("Exception", "Type", "Value", "Attribute")
-            )
-        inner = node
-    return False
+def fails_on_none(node: Node) -> bool:
+    return node.effect is Effect.OP or node.op in ("tf.cast", "tf.convert_to_tensor")
+
+
+def _follows_gradient(node: Node) -> bool:
+    return node.after_gradient or (node.op == "group" and any(map(_follows_gradient, node.inputs)))
 
 
 @dataclass
@@ -63,6 +59,7 @@ class Consumers:
     flow: Flow
     runs: list[Request]
     doubtful: set[Gradient]
+    is_wide: bool
 
     @property
     def site(self) -> Site:
@@ -70,12 +67,61 @@ class Consumers:
 
     @cached_property
     def _uses(self) -> list[Use]:
-        gradients = (gradient for run in self.runs for gradient in run.gradients.values())
-        return [use for gradient in gradients if gradient in self.doubtful for use in gradient.uses]
+        found = []
+        indexed = list(self._indexed_uses())
+        for run in self.runs:
+            branching = {node.condition.key for node in ancestry([run.target]) if node.condition}
+            own = [gradient for gradient in run.gradients.values() if gradient in self.doubtful]
+            uses = [use for gradient in own for use in gradient.uses]
+            uses += [use for use in indexed if use.node.gradient in own]
+            found += [use for use in uses if not self._is_shielded(use, set() if self.is_wide else branching)]
+        return found
+
+    def _picked(self, syntax: ast.AST) -> list[Node]:
+        """The gradients that `grads[i]` may be, where the walk does not know `i`."""
+        choices = [v for v in self._values.get(syntax, ()) if isinstance(v, Choice)]
+        options = [option for choice in choices for option in alternatives(choice)]
+        nodes = [option for option in options if isinstance(option, Node)]
+        is_pick = isinstance(syntax, ast.Subscript) and not any(
+            ("None", node) == c.condition.key for c in choices for node in nodes
+        )
+        return [node for node in nodes if node.gradient] if is_pick else []
+
+    def _indexed_uses(self) -> Iterator[Use]:
+        """Ops on `grads[i]` in a loop over every `i`."""
+        for node in self._derived:
+            if node.effect is not Effect.OP or not any(parent.op == "either" for parent in node.inputs):
+                continue
+            site = node.site
+            for operand in ast.iter_child_nodes(site.syntax):
+                picked = [n for n in self._picked(operand) if n.gradient and not n.gradient.tested]
+                if picked and guards.visits_every_item(site.module, operand, self.site.syntax):
+                    yield from (Use(site, gradient) for gradient in picked)
+
+    def _is_shielded(self, use: Use, branching: set[Hashable]) -> bool:
+        """`branching` holds the forward pass's tests. Under one of them, the source may well be in use."""
+        for test, outcome in guards.tests_before(use.site, self.site.syntax):
+            values = [value for part in ast.walk(test) for value in self._values.get(part, ())]
+            if any(
+                (v.condition.key if isinstance(v, Choice) else branches.key_of(v)) in branching
+                for v in values
+            ):
+                return True
+            tested = {
+                getattr(leaf, "gradient", None) for value in values for leaf in containers.leaves(value)
+            }
+            if use.node.gradient in tested and guards.rules_out_none(test, outcome=outcome):
+                return True
+        picks = (node for node in ast.walk(use.site.syntax) if use.node in self._picked(node))
+        if branching and any(
+            not guards.visits_every_item(use.site.module, pick, self.site.syntax) for pick in picks
+        ):
+            return True  # The index that chose the source may choose its gradient too.
+        return guards.is_caught(use.site)
 
     @cached_property
     def crashes(self) -> list[Use]:
-        return [use for use in self._uses if use.optimizer is None and not _is_handled(use.site)]
+        return [use for use in self._uses if use.optimizer is None]
 
     @cached_property
     def warnings(self) -> list[Use]:
@@ -102,29 +148,44 @@ class Consumers:
         """Everything computed from any gradient, oldest first."""
         held = {value for values in self._values.values() for value in values}
         nodes = [
-            node
-            for value in held
-            for node in alternatives(value)
-            if isinstance(node, Node) and node.after_gradient
+            node for node in containers.leaves(Seq(held)) if isinstance(node, Node) and node.after_gradient
         ]
-        return [
-            node
-            for node in ancestry([*nodes, *(use.node for use in self.flow.applied)])
-            if node.after_gradient
-        ]
+        return list(filter(_follows_gradient, ancestry([*nodes, *(use.node for use in self.flow.applied)])))
 
     @cached_property
     def _origins(self) -> dict[Node, frozenset[Gradient]]:
         """The gradient that each node is, perhaps scaled or clipped. A sum or a norm of gradients is none."""
+        sums: set[ast.AST] = set()
         origins: dict[Node, frozenset[Gradient]] = {}
-        for node in self._derived:
-            given = {origins[parent] for parent in node.inputs if parent in origins}
-            merges = node.effect is Effect.OP and len(given) > 1
-            if node.gradient:
-                origins[node] = frozenset({node.gradient})
-            elif given and not (merges or node.writes or names.last(node.op).startswith(_COMBINING)):
-                origins[node] = frozenset().union(*given)
+        # Twice, because a running sum shows itself only when a second step adds to it.
+        for _ in range(2):
+            origins = {}
+            for node in self._derived:
+                given = {origins[parent] for parent in node.inputs if parent in origins}
+                combines = node.writes or names.last(node.op).startswith(_COMBINING)
+                if node.gradient:
+                    origins[node] = frozenset({node.gradient})
+                elif given and node.effect is Effect.OP and (len(given) > 1 or self._adds_up(node)):
+                    sums.add(node.site.syntax)
+                elif given and not (combines or (node.effect is Effect.OP and node.site.syntax in sums)):
+                    origins[node] = frozenset().union(*given)
         return origins
+
+    def _adds_up(self, node: Node) -> bool:
+        """Whether this adds to the very thing that its statement assigns, as in `sums = [s + g for ...]`."""
+        statement = node.site.statement
+        if names.last(node.op).lower() not in ("add", "sub", "subtract") or statement is None:
+            return False
+        targets = {
+            ast.unparse(target)
+            for target in assignment_targets(statement)
+            if not isinstance(statement, ast.For)
+        }
+        reads = (
+            part for part in ast.walk(statement) if isinstance(part, (ast.Name, ast.Attribute, ast.Subscript))
+        )
+        held = [self.nodes_in(part) for part in reads if ast.unparse(part) in targets]
+        return any(not n.after_gradient for nodes in held for n in nodes)
 
     def origins(self, node: Node) -> frozenset[Gradient]:
         return frozenset({node.gradient}) if node.gradient else self._origins.get(node, frozenset())
@@ -168,7 +229,9 @@ class Consumers:
         unguarded = {use.site.syntax for use in self.crashes}
         found: dict[Node, None] = {}
         for node in self._doubted(self._between(self.handed_on)):
-            is_first = node.site.syntax in unguarded and any(p.gradient in self.doubtful for p in node.inputs)
+            is_first = node.site.syntax in unguarded and any(
+                p.gradient or p.op == "either" for p in node.inputs
+            )
             if is_first or any(parent in found for parent in node.inputs):
                 found[node] = None
         return list(found)
@@ -183,11 +246,26 @@ class Consumers:
                 pending += node.inputs
         return sorted(seen, key=lambda node: node.time)
 
+    def conversions(self) -> list[Site]:
+        """Calls on the way that hand a tensor back as it is, and so make no node."""
+        if not self.handed_on:
+            return []
+        same = [use.site for use in self.crashes if use.node in self.values_of(use.site.syntax)]
+        return [
+            site
+            for site in same
+            if isinstance(site.syntax, ast.Call)
+            and not isinstance(
+                site.module.parents[site.syntax], (ast.Call, ast.BinOp, ast.Attribute, ast.keyword)
+            )
+        ]
+
     def later_crashes(self) -> Iterator[Use]:
         """The ops that take a value which becomes None once the None is passed on."""
         passed = set(self.on_the_way)
+        ops = {node.site.syntax for node in passed if fails_on_none(node)}
         for node in self._derived if passed else ():
-            if node.effect is Effect.OP and node not in passed and not node.gradient:
+            if fails_on_none(node) and node.site.syntax not in ops and not node.gradient:
                 yield from (Use(node.site, parent) for parent in node.inputs if parent in passed)
 
     def may_be_none(self, syntax: ast.AST) -> bool:
@@ -207,24 +285,37 @@ class Consumers:
     def is_tested(self) -> bool:
         return any(gradient.tested for gradient in self.doubtful)
 
+    def _gradients_behind(self, value: Node) -> set[Gradient]:
+        """Those that a value was computed from, short of any in a variable or a running sum."""
+        seen, pending = {value}, [value]
+        while pending:
+            node = pending.pop()
+            if not (node.gradient or node.writes or self._adds_up(node)):
+                fresh = [parent for parent in node.inputs if _follows_gradient(parent) and parent not in seen]
+                seen.update(fresh)
+                pending += fresh
+        return {node.gradient for node in seen if node.gradient}
+
     def zeros_would_train(self) -> bool:
-        """Whether such an optimizer gets a mix in which a weight's gradient may be nothing but filled-in zeros."""
-        idle = {run.gradients.get(source) for run, source in self.flow.idle}
-        passed = set(self.handed_on)
+        """Whether Adam or its like could get a gradient that is nothing but filled-in zeros.
+
+        A sum over several steps does not count: zeros are what it means.
+        """
+        flow, passed = self.flow, set(self.handed_on)
+        unused = {
+            (cut.request.site.syntax, source)
+            for cut in flow.cuts_of("unused-source")
+            for source in cut.sources
+        }
+        missing = {run.gradients.get(source) for run, source in flow.idle}
+        missing |= {
+            g for run in flow.requests for s, g in run.gradients.items() if (run.site.syntax, s) in unused
+        }
+        ours = {gradient for run in self.runs for gradient in run.gradients.values()}
         for use in self.stateful:
-            reached: set[Gradient] = set()
-            pending, seen = [use.node], {use.node}
-            while pending and use.node not in passed:
-                node = pending.pop()
-                if node.gradient:
-                    reached.add(node.gradient)
-                elif not node.writes:
-                    pending += [
-                        parent for parent in node.inputs if parent.after_gradient and parent not in seen
-                    ]
-                    seen.update(node.inputs)
+            reached = set() if use.node in passed else self._gradients_behind(use.node)
             for source in {gradient.source for gradient in reached & self.doubtful}:
                 own = {gradient for gradient in reached if gradient.source is source}
-                if len(own) == 1 or own <= idle:
+                if len(own & ours) == 1 and (len(own) == 1 or own <= missing):
                     return True
         return False

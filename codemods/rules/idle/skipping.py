@@ -24,7 +24,20 @@ _KEEP_ZERO = (
     "norm",
     "reduce_",
 )
+_UNORDERED = _SUMS | {"print", "max", "min", "mean", "reduce_max", "reduce_min", "reduce_mean"}
 _BUILDS_A_LIST = frozenset({"append", "extend", "insert"})
+
+
+def outermost_call(consumers: Consumers, site: Site) -> Site:
+    """A helper that takes one gradient and returns the new one is skipped as a whole."""
+    while (caller := site.frame.caller) and isinstance(call := caller.syntax, ast.Call):
+        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if not any(map(consumers.may_be_none, given)) or set(consumers.values_of(call)).isdisjoint(
+            consumers.on_the_way
+        ):
+            break
+        site = caller
+    return site
 
 
 def element_of(site: Site) -> ast.AST:
@@ -84,6 +97,34 @@ def pass_on(consumers: Consumers, module: Module, element: ast.AST) -> list[Edit
     return [editing.insert(module, start, opening)]
 
 
+def sum_of_those_present(consumers: Consumers, use: Use) -> list[Edit] | None:
+    """A weighted sum of gradients that goes straight to the optimizer stays None if all of them are."""
+    module, element = use.site.module, element_of(use.site)
+    applied = {given.node for given in consumers.stateful}
+    if not isinstance(element, ast.BinOp) or applied.isdisjoint(consumers.values_of(element)):
+        return None
+    terms = [
+        node
+        for node in ast.walk(element)
+        if isinstance(node, (ast.Name, ast.Subscript))
+        and any(getattr(v, "gradient", None) for v in consumers.values_of(node))
+    ]
+    if (
+        len(terms) < 2
+        or any(isinstance(node, ast.Call) for node in ast.walk(element))
+        or not _vanishes(consumers, element, [])
+    ):
+        return None
+    terms.sort(key=mentions.position)
+    spelled = [editing.text_of(module, term) for term in terms]
+    test = " and ".join(f"{name} is None" for name in dict.fromkeys(spelled))
+    edits = [
+        editing.replace(module, term, f"(0.0 if {name} is None else {name})")
+        for term, name in zip(terms, spelled, strict=True)
+    ]
+    return [editing.insert(module, editing.span(module, element)[0], f"None if {test} else "), *edits]
+
+
 def guard(consumers: Consumers, module: Module, statement: ast.stmt) -> list[Edit] | None:
     """`if g is not None:` in front of a statement that binds no new name."""
     operands = consumers.operands(statement)
@@ -126,6 +167,21 @@ def leave_out(consumers: Consumers, use: Use) -> list[Edit] | None:
     if not in_element or ")" in module.document.text[end : editing.span(module, loop)[1] - 1]:
         return None
     return [editing.insert(module, end, f" if {_test(module, operands, negate=True)}")]
+
+
+def drop_from_report(consumers: Consumers, use: Use, need_none: list[Site]) -> list[Edit] | None:
+    """Skip the gradient, but only where no list could fall out of step with the sources."""
+    module = use.site.module
+    statement = mentions.statement_of(module, use.site.syntax)
+    parts = set(ast.walk(statement))
+    if any(site.syntax in parts for site in need_none):
+        return None
+    if loop := comprehension_of(use):
+        call = reads.call_around(module, loop)
+        unordered = isinstance(loop, ast.DictComp) or (call and mentions.word(call.func) in _UNORDERED)
+        return leave_out(consumers, use) if unordered else None
+    collects = any(mentions.word(part) in _BUILDS_A_LIST for part in parts)
+    return None if collects else guard(consumers, module, statement)
 
 
 def _vanishes(consumers: Consumers, syntax: ast.expr, block: list[ast.stmt]) -> bool:

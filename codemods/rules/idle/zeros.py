@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 
 from gradfix.codemods.findings import Edit
+from gradfix.codemods.flow import containers
 from gradfix.codemods.flow.graph import Kind, Node, Site, Use
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.flow.values import Map, Seq, Value, alternatives
+from gradfix.codemods.flow.values import Seq, Value, alternatives
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.accumulators import mentions
 from gradfix.codemods.rules.idle.consumers import Consumers
@@ -38,17 +39,11 @@ def _one_line(module: Module, syntax: ast.expr) -> str:
 
 
 def _is_flat(value: Value) -> bool:
-    if isinstance(value, Seq):
-        items = [option for item in value.items.values for option in alternatives(item)]
-        return all(
-            isinstance(item, Node) and (_is_single(item) or item.weights_of is not None) for item in items
-        )
-    return (
-        isinstance(value, Node)
-        and value.weights_of is value
-        or getattr(value, "op", "") == "unknown"
-        and getattr(value, "weights_of", None) is not None
-    )
+    """Whether the sources are one plain list."""
+    if not isinstance(value, Seq):
+        return isinstance(value, Node) and value.weights_of is not None and value.op != "part"
+    items = (option for item in value.items.values for option in alternatives(item))
+    return all(isinstance(item, Node) and (_is_single(item) or item.weights_of is not None) for item in items)
 
 
 def _is_single(value: Value) -> bool:
@@ -71,7 +66,7 @@ class Zeros:
         return [*self._imports, *edits] if edits else None
 
     def _takes_keyword(self) -> bool:
-        """`unconnected_gradients` raises on an idle Keras 3 weight, so each source must be known not to be one."""
+        """`unconnected_gradients` raises on an idle Keras 3 weight, so no source may be one."""
         runs = self._consumers.runs
         for run in runs:
             for source in run.sources:
@@ -188,27 +183,58 @@ class Zeros:
 
     def for_one(self, use: Use, need_none: list[Site]) -> list[Edit] | None:
         """Give one consumer a filled copy. The statements at `need_none` go on seeing None."""
-        frame = next(
-            (run.site.frame for run in self._consumers.runs if use.site.within(run.site.frame)), None
-        )
-        site = use.site.within(frame) if frame else None
-        if not (frame and site and site.statement and self._sources and self._is_gradient):
+        if not self._is_gradient:
             return None
-        if not _is_repeatable(self._sources):
-            return None
-        if site is use.site and (inline := self._inline(use)):
+        is_near = any(use.site.frame is run.site.frame for run in self._consumers.runs)
+        if is_near and self._sources and _is_repeatable(self._sources) and (inline := self._inline(use)):
             return [*self._imports, *inline]
-        holder, lists = self._lists_behind(site.statement)
-        inside = set(ast.walk(holder))
-        if len({mention.id for mention in lists}) != 1:
-            return None
-        if any((other := needy.within(frame)) and other.syntax in inside for needy in need_none):
-            return None
-        module, scope = self._module, editing.enclosing(self._module, holder)
-        name = editing.fresh_name(module, f"filled_{lists[0].id}", None if scope is module.tree else scope)
-        line = f"{name} = {self._filled(lists[0].id, _one_line(module, self._sources))}"
-        renames = [editing.replace(module, mention, name) for mention in lists]
-        return [*self._imports, editing.insert_before(module, holder, line), *renames]
+        for site in use.site.stack():
+            if (
+                site.module is not self._module
+                or not site.statement
+                or not isinstance(site.syntax, (ast.expr, ast.AugAssign))
+            ):
+                continue
+            holder, lists = self._lists_behind(site.statement)
+            inside = set(ast.walk(holder))
+            shared = any(step.syntax in inside for needy in need_none for step in needy.stack())
+            scope = editing.enclosing(self._module, holder)
+            if (
+                len({mention.id for mention in lists}) != 1
+                or shared
+                or editing.enclosing(self._module, lists[0]) is not scope
+            ):
+                continue
+            if sources := self._sources_at(holder, scope):
+                module = self._module
+                name = editing.fresh_name(
+                    module, f"filled_{lists[0].id}", None if scope is module.tree else scope
+                )
+                line = f"{name} = {self._filled(lists[0].id, _one_line(module, sources))}"
+                renames = [editing.replace(module, mention, name) for mention in lists]
+                return [*self._imports, editing.insert_before(module, holder, line), *renames]
+        return None
+
+    def _sources_at(self, statement: ast.stmt, scope: ast.AST) -> ast.expr | None:
+        """An expression that gives the sources just before this statement."""
+        module, consumers = self._module, self._consumers
+        if editing.enclosing(module, self._call) is scope:
+            return self._sources if self._sources and _is_repeatable(self._sources) else None
+        own = [
+            node
+            for node in ast.walk(scope)
+            if isinstance(node, (ast.Name, ast.Attribute)) and editing.enclosing(module, node) is scope
+        ]
+        later = {
+            ast.unparse(n) for n in own if not isinstance(n.ctx, ast.Load) and n.lineno >= statement.lineno
+        }
+        for candidate in own:
+            settled = later.isdisjoint(ast.unparse(part) for part in ast.walk(candidate))
+            values = consumers.values_of(candidate) if settled and _is_repeatable(candidate) else []
+            lists = [containers.leaves(value) for value in values if isinstance(value, Seq)]
+            if lists and all(any(found == run.sources for run in consumers.runs) for found in lists):
+                return candidate
+        return None
 
     def _inline(self, use: Use) -> list[Edit] | None:
         """For a gradient that has a name of its own, whose source is spelled out in the call."""
@@ -263,11 +289,16 @@ class Zeros:
     def _is_whole(self, syntax: ast.AST) -> bool:
         """Whether a name holds one gradient for each source, and nothing else."""
         consumers = self._consumers
+
+        def is_whole(value: Value) -> bool:
+            origins = [
+                consumers.origins(leaf) if isinstance(leaf, Node) else frozenset()
+                for leaf in containers.leaves(value)
+            ]
+            held = set().union(*origins)
+            alike = (run for run in consumers.runs if type(run.sources_value) is type(value))
+            is_item = isinstance(value, Node) and value.op == "part"
+            return not is_item and all(origins) and any(held == set(run.gradients.values()) for run in alike)
+
         values = consumers.values_of(syntax) if isinstance(syntax, ast.Name) else []
-        if not values or not all(
-            isinstance(v, (Seq, Map)) or getattr(v, "op", "") == "gradient" for v in values
-        ):
-            return False
-        origins = [consumers.origins(node) for node in consumers.nodes_in(syntax)]
-        held = set().union(*origins)
-        return all(origins) and any(held >= set(run.gradients.values()) for run in consumers.runs)
+        return bool(values) and all(map(is_whole, values))
