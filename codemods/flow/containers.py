@@ -185,7 +185,11 @@ def store(m: Machine, container: Value, index: Value, value: Value, at: ast.AST)
                 m.write(option.slots, 0, Items(tuple(values)))
             else:
                 m.append(option.slots, 0, value)
-        elif isinstance(option, Node) and option.kind is Kind.ARRAY and option.op != "plain":
+        elif (
+            isinstance(option, Node)
+            and option.kind is Kind.ARRAY
+            and option.op.startswith(("np.", ".numpy", "array.", "predict"))
+        ):
             absorb(m, option, [m.node("array item", at, [value], Kind.ARRAY, cut="numpy-in-tape")])
         else:
             absorb(m, option, [value])
@@ -233,7 +237,7 @@ def list_method(m: Machine, sequence: Seq, name: str, call: Call) -> Value:
     if name in ("append", "add", "extend", "update") and call.args:
         m.note_collected(call.args)
         more = Items((call.args[0],)) if name in ("append", "add") else iterate(m, call.args[0], call.at)
-        m.write(sequence.slots, 0, Items(items.values + more.values, items.exact and more.exact))
+        m.grow(sequence, Items(items.values + more.values, items.exact and more.exact))
     elif name == "copy":
         return Seq(items.values, items.exact)
     elif name == "clear":

@@ -51,7 +51,7 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
         with m.setting(at_top_level=True):
             _start(m, lambda: statements.run_block(m, module.tree.body), budget=_PROGRAM_BUDGET)
     for function, cls in functions:
-        if function not in m.entered:
+        if function not in m.entered or _skipped_its_request(m, function):
             _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
     if not triggers.is_graph_mode(module.document.text):
         for statement in statements_in(module.tree.body):
@@ -59,8 +59,21 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
                 _start(m, lambda: _drive_class(m, statement))  # noqa: B023
 
 
+def _skipped_its_request(m: Machine, function: callers.Definition) -> bool:
+    """Whether the calls seen so far all left the function before its tape."""
+    asked = (site.frame.function for request in m.requests for site in request.site.stack())
+    has_tape = "GradientTape" in m.main.module.lines_of(function)
+    return has_tape and not any(
+        caller
+        and caller.namespace is m.main
+        and function.lineno <= caller.syntax.lineno <= (function.end_lineno or 0)
+        for caller in asked
+    )
+
+
 def _start(m: Machine, run: Callable[[], object], budget: int = _ENTRY_BUDGET) -> None:
     m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = Frame(m.main, m.main.scope), (), budget, 0, None
+    m.open_loop_since = 0
     m.forget_guards(0)
     try:
         run()

@@ -29,10 +29,12 @@ def _repeat(
     may_repeat = not exact and len(pending) == 1 and at not in m.training_loops
     requests, drawn, shortened = len(m.requests), m.symbolic_calls, False
     m.loop_depth += 1
+    outer, began = m.open_loop_since, Seq().serial
     ending = None
     while pending and ending in (None, Exit.CONTINUE):
         kept, steps, item = len(m.guards), m.steps_left, pending.pop(0)
         m.spend(2)
+        m.open_loop_since = outer if exact else began
         ending = body(item)
         m.forget_guards(kept)
         asked = len(m.requests) - requests
@@ -47,28 +49,10 @@ def _repeat(
             shortened, exact = True, False
             pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
         may_repeat = False
-    m.loop_depth -= 1
+    m.loop_depth, m.open_loop_since = m.loop_depth - 1, outer
     if len(m.requests) > requests + 1:
         m.training_loops.add(at)
     return ending, exact
-
-
-def _loosen_grown_lists(m: Machine, run: Callable[[], tuple[Exit | None, bool]]) -> Exit | None:
-    """A list that grew in a loop which was cut short has an unknown length."""
-    outer = m.journal
-    journal = m.journal = {}
-    try:
-        ending, exact = run()
-    finally:
-        m.journal = outer
-    for place, entry in journal.items():
-        slots, key, old = entry
-        if outer is not None:
-            outer.setdefault(place, entry)
-        now = slots.get(key)
-        if not exact and isinstance(now, Items) and isinstance(old, Items) and now.exact:
-            slots[key] = Items(now.values, exact=len(now.values) == len(old.values))
-    return ending
 
 
 def _finish(m: Machine, ending: Exit | None, otherwise: list[ast.stmt]) -> Exit | None:
@@ -84,7 +68,7 @@ def run_for(m: Machine, loop: ast.For) -> Exit | None:
         assignment.assign(m, loop.target, item)
         return statements.run_block(m, loop.body)
 
-    return _finish(m, _loosen_grown_lists(m, lambda: _repeat(m, items, loop.iter, body)), loop.orelse)
+    return _finish(m, _repeat(m, items, loop.iter, body)[0], loop.orelse)
 
 
 def run_while(m: Machine, loop: ast.While) -> Exit | None:
@@ -94,7 +78,7 @@ def run_while(m: Machine, loop: ast.While) -> Exit | None:
         return statements.run_block(m, loop.body)
 
     passes = Items((Const(0),), exact=False)
-    return _finish(m, _loosen_grown_lists(m, lambda: _repeat(m, passes, loop.test, body)), loop.orelse)
+    return _finish(m, _repeat(m, passes, loop.test, body)[0], loop.orelse)
 
 
 def comprehend(m: Machine, syntax: Comprehension) -> Value:

@@ -60,6 +60,7 @@ class Machine:
         self.time = 1
         self.steps_left = 0
         self.loop_depth = 0
+        self.open_loop_since = 0  # The serial of the first list made in a loop of unknown length.
         self.at_top_level = False
         self.tapes: tuple[Tape, ...] = ()
         self.requests: list[Request] = []
@@ -118,6 +119,12 @@ class Machine:
 
     def append(self, slots: Slots, key: Any, *values: Value) -> None:
         self.write(slots, key, Items((*listed(slots, key), *values), exact=False))
+
+    def grow(self, sequence: Seq, items: Items) -> None:
+        """A list that grows in a loop of unknown length has an unknown length."""
+        self.write(
+            sequence.slots, 0, Items(items.values, items.exact and sequence.serial > self.open_loop_since)
+        )
 
     def assume(self, guard: Guard) -> None:
         if guard[0].key not in self.assumed:

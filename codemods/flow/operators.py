@@ -113,9 +113,10 @@ def _join(m: Machine, op: ast.operator, left: Value, right: Value, kind: Kind, a
         joined.origin = getattr(left, "origin", None) or getattr(right, "origin", None)
         return joined
     sequence, times = (left, right) if _is_list(left) else (right, left)
-    if isinstance(times, Node) and times.inputs:
-        return None
     items, count = containers.iterate(m, sequence, at), constant(times)
+    numeric = any(isinstance(constant(item), (int, float)) for item in items.values)
+    if isinstance(times, Node) and times.inputs and numeric:  # Repeated, or scaled by an array.
+        return m.node("Mult", at, [left, right], Kind.UNKNOWN, Effect.CALL)
     if isinstance(count, int) and count * len(items.values) <= _MAX_REPEATED:
         return Seq(items.values * count, items.exact)
     return Seq(items.values, exact=False)

@@ -158,7 +158,13 @@ class Paths:
                 guessed |= self._within_reach[node.reach]
             elif node.op == "model":
                 unseen |= self._unknown
-            if node.kind in (Kind.UNKNOWN, Kind.VARIABLE) and node.effect is not Effect.OP:
+            if node.kind is Kind.VARIABLE:  # One made under the tape, and kept nowhere, is nobody's weight.
+                guessed |= (
+                    self._unknown
+                    if node.time < self.start or node.layer or node.stored or node.escaped
+                    else 0
+                )
+            elif node.kind is Kind.UNKNOWN and node.effect is not Effect.OP:
                 guessed |= self._unknown
             guessed |= self._aliased.get(node, 0)
             if labels := all_labels.get(node):
@@ -166,6 +172,7 @@ class Paths:
                     stopped = live | cut | unseen | guessed | maybe_cut | stopped if labels is _STOP else 0
                     live = cut = unseen = guessed = maybe_cut = 0
                 elif not labels <= repaired:
+                    guessed = guessed if node.time > self.start else 0  # Every input is prepared somehow.
                     others = ~bits.get(node.writes, 0) if node.writes else -1
                     cut, maybe_cut = (cut | live) & others, (maybe_cut | unseen | guessed) & others
                     live = unseen = guessed = 0

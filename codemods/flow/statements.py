@@ -39,6 +39,9 @@ def _assign(m: Machine, statement: ast.Assign) -> None:
             operands = ast.dump(statement.value.left), ast.dump(statement.value.right)
             if ast.dump(target).replace("Store()", "Load()") in operands:
                 value = _counter(m, statement, value)
+        elif isinstance(statement.value, ast.BinOp) and isinstance(value, Seq) and m.open_loop_since:
+            if isinstance(target, ast.Name) and target.id == getattr(statement.value.left, "id", None):
+                value = Seq(value.items.values, exact=False)
         assignment.assign(m, target, value)
 
 
@@ -51,7 +54,7 @@ def _augmented(m: Machine, statement: ast.AugAssign) -> None:
     old, operand = expressions.evaluate(m, statement.target), expressions.evaluate(m, statement.value)
     value = operators.binary(m, statement.op, old, operand, statement)
     if isinstance(old, Seq) and isinstance(value, Seq) and isinstance(statement.op, ast.Add):
-        m.write(old.slots, 0, value.items)
+        m.grow(old, value.items)
     else:
         assignment.assign(m, statement.target, _counter(m, statement, value))
 

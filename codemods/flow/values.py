@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -53,13 +54,17 @@ class Items(Value):
     exact: bool = True
 
 
+_serials = itertools.count(1)
+
+
 class Seq(Value):
     """A list, tuple, set or iterator. `fields` names a named tuple's items."""
 
-    __slots__ = ("fields", "origin", "slots")
+    __slots__ = ("fields", "origin", "serial", "slots")
 
     def __init__(self, values: Any = (), exact: bool = True) -> None:
         self.slots: Slots = {0: Items(tuple(values), exact)}
+        self.serial = next(_serials)
         self.fields: tuple[str, ...] = ()
         self.origin: Site | None = None  # Where `.variables` or `.weights` made it.
 
