@@ -53,7 +53,10 @@ def bound_by(syntax: ast.AST) -> set[str]:
     """The names that a comprehension, lambda or inner function keeps to itself."""
     if isinstance(syntax, COMPREHENSIONS):
         return {n.id for g in syntax.generators for n in ast.walk(g.target) if isinstance(n, ast.Name)}
-    return set(parameters(syntax.args)) if isinstance(syntax, (ast.Lambda, ast.FunctionDef)) else set()
+    if not isinstance(syntax, (ast.Lambda, ast.FunctionDef)):
+        return set()
+    stored = (n.id for n in ast.walk(syntax) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    return {*parameters(syntax.args), *stored}
 
 
 class Body:
@@ -77,10 +80,13 @@ class Body:
     def _is_inner(self, name: ast.Name) -> bool:
         """Whether a comprehension or lambda around the name binds it."""
         for around in self.around(name):
-            outermost_iterable = around.generators[0].iter if isinstance(around, COMPREHENSIONS) else None
-            if name.id in bound_by(around) and not (
-                outermost_iterable and name in ast.walk(outermost_iterable)
-            ):
+            # The first iterable, and the defaults of parameters, are evaluated outside.
+            outside = (
+                around.generators[0].iter
+                if isinstance(around, COMPREHENSIONS)
+                else getattr(around, "args", None)
+            )
+            if name.id in bound_by(around) and not (outside and name in ast.walk(outside)):
                 return True
         return False
 
@@ -95,6 +101,10 @@ class Body:
 
     def loops(self, statement: ast.stmt) -> list[ast.stmt]:
         return [outer for outer in self.holders(statement) if isinstance(outer, LOOPS)]
+
+    def _repeating(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The loops that run a statement's header more than once."""
+        return [*self.loops(statement), *([statement] if isinstance(statement, ast.While) else [])]
 
     def _writes(self, statement: ast.stmt) -> Iterator[tuple[Key, bool]]:
         """Each key that changes, and whether its old value is gone."""
@@ -133,7 +143,7 @@ class Body:
 
     def later(self, key: Key, use: ast.stmt) -> list[ast.stmt]:
         """The writes that may run after a statement has read the key."""
-        loops = self.loops(use)
+        loops = self._repeating(use)
         return [
             write
             for write in self.definitions(key)
@@ -145,7 +155,7 @@ class Body:
         """The writes whose value a statement, or else the caller, may see. None is the value on entry."""
         end = len(self.statements) if use is None else self.order[use]
         found: list[ast.stmt | None] = []
-        loops = self.loops(use) if use else []
+        loops = self._repeating(use) if use else []
         for write in reversed(self.definitions(key)):
             if self.order[write] < end and not (use and self._exclusive(write, use)):
                 found.append(write)

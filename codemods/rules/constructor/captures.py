@@ -120,7 +120,8 @@ class Captures:
     def is_whole(self, capture: Capture) -> bool:
         statement = capture.statement
         single = len(self.body.writes[statement]) == 1 and all(self.body.writes[statement].values())
-        return single and getattr(statement, "value", None) is capture.syntax
+        is_value = getattr(statement, "value", None) is capture.syntax
+        return single and is_value and capture.syntax not in self.slice.recipes
 
     def _name(self, capture: Capture) -> None:
         key = self.body.key(capture.syntax)
@@ -134,7 +135,9 @@ class Captures:
                 self._taken.add(capture.attribute)
                 self.unchanged.add(capture.statement)
                 return
-        if not (key or is_whole or capture.syntax in self.slice.conversions):
+        if capture.syntax in self.slice.recipes:
+            stem = f"compute_{stem}"
+        elif not (key or is_whole or capture.syntax in self.slice.conversions):
             creates = Call.CREATES in meaning.calls_in(self.home, capture.syntax)
             stem = f"raw_{stem}" if creates else f"{stem}_input"
         if capture.loop:
@@ -188,9 +191,10 @@ class Captures:
             text = self.helper.call(module, syntax)
         if capture.item and not capture.loop:
             outer = next(o for o in self.body.around(syntax) if isinstance(o, COMPREHENSIONS))
-            start, end = span(module, vars(outer)["elt"])[1], span(module, outer)[1] - 1
+            element = outer.value if isinstance(outer, ast.DictComp) else outer.elt
+            start, end = span(module, element)[1], span(module, outer)[1] - 1
             clauses = module.document.text[start:end].lstrip(")").rstrip()
-            return f"[{text}{clauses}\n]" if "#" in clauses else f"[{text}{clauses}]"
+            text = f"[{text}{clauses}\n]" if "#" in clauses else f"[{text}{clauses}]"
         for depth, guard in enumerate(self._guards(capture)):
             head, _, tail = guard.partition("{}") if guard.startswith("{}") else guard.rpartition("{}")
             text = f"{head}({text}){tail}" if depth else f"{head}{text}{tail}"
@@ -212,7 +216,13 @@ class Captures:
             )
             self.selection.unsafe |= is_foreign or isinstance(held, Instance)
         if Call.CREATES in meaning.calls_in(home, capture.syntax):
-            renamed = self.is_whole(capture) and any(map(is_attribute, body.writes[capture.statement]))
+            holders = (
+                list(filter(is_attribute, body.writes[capture.statement])) if self.is_whole(capture) else []
+            )
+            stays = (
+                capture.statement in self.unchanged and len(body.later(holders[0], capture.statement)) == 1
+            )
+            renamed = bool(holders) and not stays
             is_known = value is not None or meaning.callee_word(capture.syntax) == "add_weight"
             self.selection.unsafe |= renamed or not is_known
 

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from gradfix.codemods.flow import names
 from gradfix.codemods.flow.classes import CONSTRUCTORS
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node, Site, ancestry
@@ -13,6 +14,9 @@ from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.paths import constructor_site
 from gradfix.codemods.flow.values import Class, Instance, Value, alternatives
 from gradfix.codemods.rules.constructor.body import Body
+
+# These leave TensorFlow, but only to copy a value, so a variable can take the copy's place.
+PLAIN_COPIES = ("float", "array", "asarray", "float32")
 
 
 class NoFix(Exception):
@@ -91,7 +95,9 @@ def homes_of(cuts: list[Cut]) -> list[Home]:
         dependent, live = _carriers(nodes, cut)
         lost = [node for node in cut.nodes if node in live]
         if not lost:
-            raise NoFix("one of the ops has no gradient wherever it runs")
+            raise NoFix(
+                "it passes through NumPy, or an op such as rounding, which has no gradient wherever it runs"
+            )
         for node in lost:
             site = home_site(node, cut)
             home = _home(homes, site, cut)
@@ -105,6 +111,11 @@ def homes_of(cuts: list[Cut]) -> list[Home]:
     for home in homes.values():
         home.frozen -= home.live
     return list(homes.values())
+
+
+def could_carry_gradient(cut: Cut) -> bool:
+    """False for a side path, such as the making of a mask, that moving would not revive."""
+    return cut.node in _carriers(ancestry(cut.nodes), cut)[1]
 
 
 def _home(homes: dict[ast.AST, Home], site: Site, cut: Cut) -> Home:
@@ -123,7 +134,9 @@ def _carriers(nodes: list[Node], cut: Cut) -> tuple[set[Node], set[Node]]:
     """The nodes that depend on a weight, and those among them that could carry its gradient."""
 
     def carries(node: Node) -> bool:
-        return node.effect is not Effect.STOP and (node.cut is None or node.op == "tf.constant")
+        copies = cut.rule == "variable-snapshot" and names.last(node.op) in PLAIN_COPIES
+        copies = copies and all(read.effect is not Effect.OP for read in node.inputs)
+        return node.effect is not Effect.STOP and (node.cut is None or node.op == "tf.constant" or copies)
 
     dependent: set[Node] = set()
     fed: set[Node] = set()

@@ -53,13 +53,15 @@ class Inputs:
         repeated = any(enclosing(module, store, (ast.For, ast.While)) is not module.tree for store in stores)
         return len(stores) > 1 or repeated or name in module.rebound_globals
 
-    def recomputes(self, write: ast.stmt) -> bool:
+    def recomputes(self, write: ast.stmt, use: ast.stmt) -> bool:
         """Whether a local is computed again at each use, in place of being kept."""
         selection = self.selection
         if selection.is_kept(write):
             return False
         if write in selection.tainted or isinstance(write, (ast.Import, ast.ImportFrom, ast.For)):
             return True
+        if isinstance(write, ast.FunctionDef):
+            return not write.decorator_list
         value = getattr(write, "value", None)
         if value is None or any(map(is_attribute, self.body.writes[write])):
             return False
@@ -76,6 +78,12 @@ class Inputs:
         )
         if is_literal or is_attribute(self.body.key(value) or ""):
             return True
+        if (
+            set(self.body.loops(write)) & {use, *self.body.loops(use)}
+            and max(kinds, default=Call.PLAIN) is Call.PLAIN
+            and not selection.holds_weight(value, write)
+        ):
+            return True  # An index or a factor, which differs from turn to turn.
         if selection.holds_weight(value, write):
             operates = (ast.BinOp, ast.UnaryOp)
             return Call.TENSOR in kinds or isinstance(value, operates) or isinstance(write, ast.AugAssign)

@@ -14,7 +14,7 @@ from gradfix.codemods.flow.values import Seq
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, bound_by, header, is_attribute, names_in
-from gradfix.codemods.rules.constructor.homes import Home, NoFix
+from gradfix.codemods.rules.constructor.homes import PLAIN_COPIES, Home, NoFix
 from gradfix.codemods.rules.constructor.selection import Selection, is_getter
 from gradfix.codemods.rules.constructor.usage import Mention
 from gradfix.codemods.rules.editing import span, text_of
@@ -28,12 +28,14 @@ def {name}(value, convert, *args, **kwargs):
 \tis_deferred = isinstance(value, {tf}.Module) and hasattr(value, "dtype") and hasattr(value, "shape")
 \treturn value if is_variable or is_deferred else convert(value, *args, **kwargs)
 """
-_CONVERSIONS = ("convert_to_tensor", "constant", "cast", "identity")
+_NONREF = "convert_nonref_to_tensor"
+_CONVERSIONS = ("convert_to_tensor", "constant", "cast", "identity", _NONREF, *PLAIN_COPIES)
 _VALUE_KEYWORDS = ("value", "x", "input")
 
 
 def _op(module: Module, call: ast.Call) -> str:
-    return names.last(meaning.library_name(module, call.func))
+    is_float = getattr(call.func, "id", "") == "float"
+    return "float" if is_float else names.last(meaning.library_name(module, call.func))
 
 
 def converted(call: ast.Call) -> ast.expr | None:
@@ -55,6 +57,12 @@ def conversions(home: Home) -> list[ast.Call]:
         if not isinstance(syntax, ast.Call) or not (argument := converted(syntax)):
             continue
         op, inner = _op(home.module, syntax), {names.last(node.op) for node in nodes}
+        if (
+            op in PLAIN_COPIES
+            and (syntax.args[1:] or syntax.keywords)
+            and "float32" not in ast.unparse(syntax)
+        ):
+            raise NoFix("NumPy also changes its dtype")
         if op == "constant" and (syntax.args[2:] or any(k.arg == "shape" for k in syntax.keywords)):
             raise NoFix("`tf.constant` also reshapes it")
         if not op and "constant" in inner:
@@ -78,6 +86,16 @@ def takes_keras_weight(home: Home, call: ast.Call) -> bool:
     return any(
         alias.keras_weight for node in home.lost[call] for read in node.inputs for alias in aliases(read)
     )
+
+
+def leaves_tensorflow(nodes: list[Node]) -> bool:
+    return any(names.last(node.op) in PLAIN_COPIES for node in nodes)
+
+
+def expects_variables(home: Home, call: ast.Call) -> bool:
+    """Whether a `tf.Variable` is let through already."""
+    tests = (outer.test for outer in home.body.around(call) if isinstance(outer, (ast.If, ast.IfExp)))
+    return _op(home.module, call) == _NONREF or any("Variable" in ast.unparse(test) for test in tests)
 
 
 def can_be_swapped(selection: Selection, call: ast.Call) -> bool:
@@ -242,6 +260,8 @@ class Helper:
         """The swaps that make the conversion read the kept value. `tf.constant` would cut it again."""
         argument, dtype = converted(call), _dtype(module, call)
         assert argument is not None
+        if _op(module, call) in PLAIN_COPIES:
+            raise NoFix("other code needs it as a number or an array")
         if _op(module, call) != "constant":
             return {argument: kept}
         op, keyword = ("cast", "x") if dtype else ("convert_to_tensor", "value")

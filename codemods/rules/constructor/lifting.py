@@ -33,6 +33,7 @@ class Capture:
     is_pin: bool = False
     attribute: str = ""  # Set at once where the object holds the value already.
     is_new: bool = True
+    is_zipped: bool = False  # The comprehension needs its own variable beside the item.
     item: str = ""  # The name of one item, where a loop or a comprehension runs over the list.
 
 
@@ -46,7 +47,7 @@ class Lifting:
             raise NoFix
         inner: ast.AST = capture.syntax
         for outer in self.body.around(capture.syntax):
-            if isinstance(outer, ast.Lambda) or (
+            if isinstance(outer, (ast.Lambda, ast.FunctionDef)) or (
                 isinstance(outer, ast.BoolOp) and outer.values[0] is not inner
             ):
                 raise NoFix
@@ -58,17 +59,21 @@ class Lifting:
             inner = outer
 
     def _check_comprehension(self, capture: Capture, outer: ast.expr) -> None:
-        """`[f(make(i)) for i in r]` splits into two lists, if `f` has no use for `i`."""
-        if isinstance(outer, ast.DictComp) or capture.item or capture.loop:
+        """`[f(make(i), i) for i in r]` splits into a list of weights, and one of results."""
+        generators = vars(outer)["generators"]
+        element = [
+            node for part in ast.iter_child_nodes(outer) if part not in generators for node in ast.walk(part)
+        ]
+        effects = sum(kind >= Call.UNKNOWN for kind in meaning.calls_in(self.home, outer))
+        if capture.item or capture.loop or effects > 1 or capture.syntax not in element:
             raise NoFix
-        element = vars(outer)["elt"]
-        inside = set(ast.walk(capture.syntax))
-        rest = [node for node in ast.walk(element) if node not in inside]
-        if any(getattr(node, "id", None) in bound_by(outer) or isinstance(node, ast.IfExp) for node in rest):
-            raise NoFix
-        if sum(kind >= Call.UNKNOWN for kind in meaning.calls_in(self.home, element)) > 1:
-            raise NoFix
+        rest = set(element) - set(ast.walk(capture.syntax))
         capture.item = "weight"
+        capture.is_zipped = any(getattr(node, "id", None) in bound_by(outer) for node in rest)
+        if any(isinstance(node, ast.IfExp) for node in rest) or (
+            capture.is_zipped and (generators[1:] or generators[0].ifs)
+        ):
+            raise NoFix
 
     def find_alias(self, capture: Capture, writes: list[ast.stmt | None]) -> None:
         """Use an attribute that holds the very same value for good."""

@@ -39,7 +39,11 @@ class Plan:
             call
             for call in conversions
             if keeping.can_be_swapped(selection, call)
-            and (trust_weights or not keeping.takes_keras_weight(self.home, call))
+            and (
+                trust_weights
+                or keeping.expects_variables(self.home, call)
+                or not keeping.takes_keras_weight(self.home, call)
+            )
         ]
         selection.kept = {s for s in self.home.seeds if set(walk_header(s)).intersection(self.swapped)}
         self.deferred = {
@@ -49,6 +53,7 @@ class Plan:
         }
         # A layer starts to track the variable that it now holds, and older weight files lack it.
         selection.unsafe |= self.is_snapshot and self.home.is_keras
+        selection.unsafe |= any(map(keeping.leaves_tensorflow, self.home.lost.values()))
         selection.choose()
         for call in self.swapped:
             keeping.judge_receivers(selection, call)
@@ -65,6 +70,7 @@ class Plan:
         if not self.selection.moved:
             return swaps
         self._judge(slice_)
+        swaps += dict.fromkeys(slice_.recipes.values())
         if host := self._only_reader(slice_):
             before = set(self.taken)
             try:
@@ -141,10 +147,10 @@ class Plan:
             if any(read.method and read.method.name in CONSTRUCTORS for read in reads):
                 raise NoFix(f"another constructor both sets and reads `self{key}`")
 
-        edits = [*removal.edits(), *self._elsewhere()]
-        edits += self._into(host, captures, removal) if host else [self._properties(captures, removal)]
+        added, *reads = self._into(host, captures, removal) if host else [self._properties(captures, removal)]
+        edits = [*removal.edits(), *self._elsewhere(), *reads]
         self.host = host
-        return edits
+        return [*edits, text.with_stray_comments(self.module, added, edits)]
 
     def _elsewhere(self) -> Iterator[Edit]:
         """Placeholders and refreshes would now assign to a property."""
@@ -168,7 +174,7 @@ class Plan:
         moved, module = self.selection.moved, self.module
         reads = {read.syntax: key for key in moved for read in self.selection.relatives.usage(key[1:]).reads}
         replay = Replay(captures, moved, host, self._tensorflow(), self.taken)
-        replay.commented = {s for s in removal.gone if removal.vanishes(s)}
+        replay.commented = set(filter(removal.loses_comments, removal.gone))
         first = next(s for s in host.body if not reads.keys().isdisjoint(ast.walk(s)))
         if not editing.starts_line(module, first):
             raise NoFix
@@ -186,7 +192,7 @@ class Plan:
     def _properties(self, captures: Captures, removal: Removal) -> Edit:
         module, function, me = self.module, self.home.function, self.body.me
         indent, unit = editing.indent_of(module, function), self._unit()
-        uncommented = {s for s in removal.gone if removal.vanishes(s)}
+        uncommented = set(filter(removal.loses_comments, removal.gone))
         lines = []
         for key in sorted(self.selection.moved, key=lambda k: self.body.order[self.body.definitions(k)[-1]]):
             replay = Replay(captures, [key], None, self._tensorflow(), self.taken)

@@ -14,7 +14,7 @@ from gradfix.codemods.rules.constructor.captures import Captures
 from gradfix.codemods.rules.constructor.homes import NoFix
 from gradfix.codemods.rules.editing import indent_of, line_end, owns_lines, span
 
-_COMPOUND = (ast.If, ast.For, ast.With)
+_COMPOUND = (ast.If, ast.For, ast.While, ast.With)
 
 
 class Removal:
@@ -23,12 +23,15 @@ class Removal:
     def __init__(self, captures: Captures) -> None:
         self.captures, self.slice, self.body = captures, captures.slice, captures.body
         self.module, self.moved = self.body.module, captures.selection.moved
-        self.gone = {s for s in self.slice.steps if not isinstance(s, _COMPOUND)} - captures.unchanged
-        while needed := self._still_needed():
-            self.gone -= needed
-        for statement in reversed(self.body.statements):
-            if isinstance(statement, _COMPOUND) and self._is_emptied(statement):
-                self.gone.add(statement)
+        simple = {s for s in self.slice.steps if not isinstance(s, _COMPOUND)} - captures.unchanged
+        while True:
+            self.gone = set(simple)
+            for statement in reversed(self.body.statements):
+                if isinstance(statement, _COMPOUND) and self._is_emptied(statement):
+                    self.gone.add(statement)
+            if not (needed := self._still_needed() & simple):
+                break
+            simple -= needed
         self.swaps: dict[ast.AST, str] = {}
         self.reads_moved = False  # The constructor goes on reading an attribute that moves.
         self.guarded: set[Key] = set()  # It tests whether these are set yet.
@@ -60,7 +63,7 @@ class Removal:
                     needed.update(
                         self.body.definitions(key) if is_late else self.body.reaching(key, statement)
                     )
-        return self.gone & needed
+        return {statement for statement in needed if statement}
 
     def _lines(self, statement: ast.stmt) -> list[str]:
         """What stands in place of a statement that goes."""
@@ -71,7 +74,12 @@ class Removal:
     def vanishes(self, statement: ast.stmt) -> bool:
         return statement in self.gone and not self._lines(statement)
 
-    def _is_emptied(self, statement: ast.If | ast.For | ast.With) -> bool:
+    def loses_comments(self, statement: ast.stmt) -> bool:
+        """Comments go with the work, unless the whole statement stays under another name."""
+        stays = self.captures.whole([statement]) and self._lines(statement)
+        return statement in self.gone and owns_lines(self.module, statement) and not stays
+
+    def _is_emptied(self, statement: ast.If | ast.For | ast.While | ast.With) -> bool:
         inner = [*statement.body, *getattr(statement, "orelse", ())]
         if not (statement in self.slice.steps or statement in self.slice.dropped):
             return False
@@ -100,7 +108,7 @@ class Removal:
             if isinstance(capture.syntax, ast.Call) and capture.syntax in self.slice.conversions:
                 self.swaps |= self.captures.helper.at_use(self.module, capture.syntax, reference)
             else:
-                self.swaps[capture.syntax] = reference
+                self.swaps[capture.syntax] = reference + "()" * (capture.syntax in self.slice.recipes)
         reads = {read for _, read in self.body.reads(*header(statement))}
         for node in walk_header(statement):
             key = self.body.key(node)
@@ -132,7 +140,12 @@ class Removal:
         yield from removed(self.module, [s for s in block if self.vanishes(s)])
         for statement in block:
             if statement in self.gone:
-                if lines := self._lines(statement):
+                lines = self._lines(statement)
+                if lines and self.loses_comments(statement):
+                    start, end = text.comments_start(self.module, statement), line_end(self.module, statement)
+                    code = f"{indent_of(self.module, statement)}{self._joined(statement, lines)}\n"
+                    yield Edit(self.module.path, start, end, code)
+                elif lines:
                     yield editing.replace(self.module, statement, self._joined(statement, lines))
             else:
                 yield from self._kept(statement)

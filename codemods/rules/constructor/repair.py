@@ -10,7 +10,7 @@ from gradfix.codemods.findings import Fix
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.modules import Modules
 from gradfix.codemods.rules.constructor import keeping
-from gradfix.codemods.rules.constructor.homes import NoFix, home_site, homes_of
+from gradfix.codemods.rules.constructor.homes import NoFix, could_carry_gradient, home_site, homes_of
 from gradfix.codemods.rules.constructor.plan import Plan
 from gradfix.codemods.rules.constructor.selection import Selection
 from gradfix.codemods.rules.reporting import grouped, merged
@@ -28,9 +28,11 @@ class Repair:
 
 def repairs(modules: Modules, cuts: list[Cut]) -> Iterator[tuple[Cut, Repair]]:
     """One cut for each line of a constructor, with the repair that it shares with others."""
-    located = [
-        replace(cut, site=home_site(cut.node, cut)) for cut in cuts if not keeping.is_in_helper(cut.node)
-    ]
+    cuts = [cut for cut in cuts if not keeping.is_in_helper(cut.node)]
+    main = [cut for cut in cuts if could_carry_gradient(cut)]
+    explained = {source for cut in main for source in cut.sources}
+    main += [cut for cut in cuts if not explained.issuperset(cut.sources)]
+    located = [replace(cut, site=home_site(cut.node, cut)) for cut in main]
     lines = [[cut for cut in group if cut.partial == group[0].partial] for group in grouped(located)]
     for together in _by_method(lines):
         repair = _repair(modules, [cut for line in together for cut in line])

@@ -97,7 +97,10 @@ class Replay:
         for name in dict.fromkeys(
             [*(k for k in written if not is_attribute(k)), *sorted(filter(None, items))]
         ):
-            imported = any(isinstance(s, (ast.Import, ast.ImportFrom)) for s in self.body.definitions(name))
+            imported = any(
+                isinstance(s, (ast.Import, ast.ImportFrom, ast.FunctionDef))
+                for s in self.body.definitions(name)
+            )
             if imported and name in self._host_locals():
                 raise NoFix
             names[name] = free_name(name, used) if name in outer and not imported else name
@@ -154,31 +157,40 @@ class Replay:
             elif is_attribute(key) and not meaning.reads_only_shape(self.module, node):
                 self.swaps[node] = self._in_own_dtype(text_of(self.module, node), node)
 
+        for capture in step.captures:
+            if capture.item and not capture.loop:
+                self._run_over_weights(capture)
+
     def _swap_capture(self, capture: Capture) -> None:
         reference = self.names.get(capture.item) or self.captures.reference(capture)
         syntax = capture.syntax
-        if capture.item and not capture.loop:
-            outer = next(o for o in self.body.around(syntax) if isinstance(o, COMPREHENSIONS))
-            element = text.swapped(
-                self.module,
-                *span(self.module, vars(outer)["elt"]),
-                self._plain_swaps(outer) | {syntax: reference},
-            )
-            self.swaps[outer] = f"[{element} for {reference} in {self.body.me}.{capture.attribute}]"
-        elif isinstance(syntax, ast.Call) and syntax in self.slice.conversions:
+        if isinstance(syntax, ast.Call) and syntax in self.slice.conversions:
             self.swaps.update(self.captures.helper.at_use(self.module, syntax, reference))
+        elif syntax in self.slice.recipes:
+            self.swaps[syntax] = f"{reference}()"
         else:
             self.swaps[syntax] = self._in_own_dtype(reference, syntax)
 
-    def _plain_swaps(self, comprehension: ast.expr) -> dict[ast.AST, str]:
-        """The swaps for the rest of a comprehension's element."""
-        step = self.slice.steps[next(s for s in self.body.around(comprehension) if isinstance(s, ast.stmt))]
-        swaps: dict[ast.AST, str] = {c.syntax: self.captures.reference(c) for c in step.captures}
-        return swaps | {
-            read: self.names[key]
-            for key, read, _ in step.needs
-            if key in self.names and read not in self.as_they_are
-        }
+    def _run_over_weights(self, capture: Capture) -> None:
+        """The comprehension that made the weights now takes them from their list."""
+        outer = next(o for o in self.body.around(capture.syntax) if isinstance(o, COMPREHENSIONS))
+        first, item, weights = (
+            outer.generators[0],
+            self.names[capture.item],
+            f"{self.body.me}.{capture.attribute}",
+        )
+        if capture.is_zipped:
+            target, over = (
+                text.swapped(self.module, *span(self.module, p), self.swaps)
+                for p in (first.target, first.iter)
+            )
+            is_bare = isinstance(first.target, ast.Tuple) and not target.startswith("(")
+            self.swaps[first.target] = f"({target}), {item}" if is_bare else f"{target}, {item}"
+            self.swaps[first.iter] = f"zip({over}, {weights})"
+        else:
+            start, end = span(self.module, outer)
+            opening = text.swapped(self.module, start, span(self.module, first.target)[0], self.swaps)
+            self.swaps[outer] = f"{opening}{item} in {weights}{self.module.document.text[end - 1]}"
 
     def _in_own_dtype(self, reference: str, syntax: ast.AST) -> str:
         """Under mixed precision a weight reads as 16 bits in `call`, but did not in the constructor."""
@@ -263,9 +275,11 @@ class Replay:
     def _block(self, block: list[ast.stmt], indent: str) -> list[str]:
         lines = []
         for statement in self._shown(block):
+            if statement in self.commented and statement in self.statements:
+                lines += [indent + comment for comment in text.comments_above(self.module, statement)]
             if isinstance(statement, ast.If):
                 lines += self._branches(statement, indent, "if")
-            elif isinstance(statement, (ast.For, ast.With)):
+            elif isinstance(statement, (ast.For, ast.While, ast.With)):
                 lines += [
                     indent + self._opening(statement, indent),
                     *self._block(statement.body, indent + self._unit),
@@ -294,7 +308,9 @@ class Replay:
             return lines + self._branches(otherwise[0], indent, "elif")
         return [*lines, f"{indent}else:", *self._block(statement.orelse, inner)] if otherwise else lines
 
-    def _opening(self, statement: ast.For | ast.With, indent: str) -> str:
+    def _opening(self, statement: ast.For | ast.While | ast.With, indent: str) -> str:
+        if isinstance(statement, ast.While):
+            return f"while {self._expression(statement.test, statement, indent)}:"
         if isinstance(statement, ast.With):
             managers = (self._expression(item.context_expr, statement, indent) for item in statement.items)
             return f"with {', '.join(managers)}:"
@@ -321,7 +337,8 @@ class Replay:
                 self.module, text.value_start(self.module, statement), end, self.swaps
             )
         code = self._shifted(text.realigned(text_of(self.module, statement), code), statement, indent)
-        if statement not in self.commented:
-            return [indent + code]
-        comments = [indent + comment for comment in text.comments_above(self.module, statement)]
-        return [*comments, indent + code + text.comment_after(self.module, statement)]
+        return [
+            indent
+            + code
+            + (text.comment_after(self.module, statement) if statement in self.commented else "")
+        ]

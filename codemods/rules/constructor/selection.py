@@ -85,11 +85,11 @@ class Selection:
         if key := self.body.key(syntax):
             if self.body.reads(syntax) and not meaning.reads_only_shape(self.home.module, syntax):
                 yield key
-        elif isinstance(syntax, ast.Lambda):  # It reads attributes later, but holds on to locals.
-            yield from (key for key in self.carried(syntax.body) if not is_attribute(key))
-        elif not isinstance(syntax, (ast.FunctionDef, ast.Compare)):
+        elif not isinstance(syntax, ast.Compare):
+            # A function reads attributes later, but holds on to locals.
+            is_lazy = isinstance(syntax, (ast.Lambda, ast.FunctionDef))
             for child in ast.iter_child_nodes(syntax):
-                yield from self.carried(child)
+                yield from (key for key in self.carried(child) if not (is_lazy and is_attribute(key)))
 
     def is_frozen(self, statement: ast.stmt) -> bool:
         syntax = set(walk_header(statement))

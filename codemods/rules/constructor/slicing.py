@@ -6,8 +6,9 @@ import ast
 import contextlib
 from dataclasses import dataclass, field
 
+from gradfix.codemods.flow.graph import Kind, Node
 from gradfix.codemods.flow.modules import assignment_targets
-from gradfix.codemods.rules.constructor import keeping, meaning
+from gradfix.codemods.rules.constructor import keeping, meaning, recipes
 from gradfix.codemods.rules.constructor.body import (
     ASSIGNMENTS,
     MUTATORS,
@@ -51,6 +52,7 @@ class Slice:
         self.conversions = conversions
         self._inputs, self._lifting = Inputs(selection), Lifting(selection)
         self.recorded: set[ast.For] = set()
+        self.recipes = recipes.find(selection)
         self._tried: set[Key] = set()
         while True:
             self.steps: dict[ast.stmt, Step] = {}
@@ -61,6 +63,8 @@ class Slice:
                     for write in self.body.definitions(key):
                         self._include(write)
                 break
+        for statement in self.steps:
+            self._check_updates(statement)
         if not all(seed in self.steps or selection.is_kept(seed) for seed in self.home.seeds):
             raise NoFix("the result is not kept in an attribute of its own")
 
@@ -74,7 +78,7 @@ class Slice:
             return
         step = self.steps[statement] = Step(statement)
         if not self._can_replay(statement):
-            raise NoFix
+            raise NoFix("it is part of a statement that cannot be moved")
         for key in filter(is_attribute, self.body.writes[statement]):
             if key not in self.selection.moved:
                 self.selection.move(key)
@@ -87,7 +91,12 @@ class Slice:
     def _can_replay(self, statement: ast.stmt) -> bool:
         if any(isinstance(node, (ast.NamedExpr, ast.Yield, ast.Await)) for node in walk_header(statement)):
             return False
-        if isinstance(statement, ast.For):
+        if isinstance(statement, ast.FunctionDef):
+            reaches_out = any(isinstance(node, ast.Nonlocal) for node in ast.walk(statement))
+            return not (
+                statement.decorator_list or reaches_out or self.home.module.attributes_stored(statement)
+            )
+        if isinstance(statement, (ast.For, ast.While)):
             jumps = (ast.Break, ast.Continue, ast.Return)
             return not statement.orelse and not any(isinstance(node, jumps) for node in ast.walk(statement))
         if isinstance(statement, ast.Expr):
@@ -99,7 +108,9 @@ class Slice:
             isinstance(target, ast.Attribute) and not self.body.key(target)
             for target in assignment_targets(statement)
         )
-        return isinstance(statement, (*ASSIGNMENTS, *_IMPORTS, ast.If)) and not stores_elsewhere
+        if stores_elsewhere:
+            raise NoFix("the result is stored on another object")
+        return isinstance(statement, (*ASSIGNMENTS, *_IMPORTS, ast.If))
 
     def _include_holders(self, statement: ast.stmt) -> None:
         for holder in self.body.holders(statement):
@@ -140,6 +151,8 @@ class Slice:
 
     def _stays_behind(self, syntax: ast.expr, step: Step) -> bool:
         """Whether the expression must run once only, in the constructor."""
+        if syntax in self.recipes:
+            return True
         if isinstance(syntax, ast.JoinedStr) or syntax in self.conversions:
             return bool(self.body.reads(syntax))
         if isinstance(syntax, ast.ListComp) and isinstance(syntax.elt, ast.Call):
@@ -149,6 +162,8 @@ class Slice:
         kind = meaning.kind_of(self.home, syntax)
         if meaning.callee_word(syntax) in MUTATORS and self.home.module.parents[syntax] is step.statement:
             return False
+        if keeping.leaves_tensorflow(self.home.lost.get(syntax, [])):
+            raise NoFix("it passes through NumPy or a Python number")
         if kind is Call.RANDOM:
             raise NoFix("it draws random numbers, and only you know whether each step should draw new ones")
         if syntax in self.home.frozen or meaning.callee_word(syntax) in ("stop_gradient", "numpy"):
@@ -216,9 +231,9 @@ class Slice:
                 self._capture(syntax, step)
             return
         writes = self.body.reaching(key, statement)
-        if not any(write and self._recomputes(write) for write in writes) and key not in self.body.writes[
-            statement
-        ].keys() - self._sets(statement):
+        if not any(
+            write and self._recomputes(write, statement) for write in writes
+        ) and key not in self.body.writes[statement].keys() - self._sets(statement):
             if any(
                 meaning.callee_word(v := getattr(w, "value", None)) in _ITERATORS
                 or isinstance(v, ast.GeneratorExp)
@@ -234,7 +249,7 @@ class Slice:
             return
         step.needs.append((key, syntax, writes))
         for write in writes:
-            if write and (self._recomputes(write) or self._is_part_of_container(key, write)):
+            if write and (self._recomputes(write, statement) or self._is_part_of_container(key, write)):
                 self._include(write)
             elif write or key in self.body.parameters:
                 self._pin(key, write)
@@ -246,11 +261,51 @@ class Slice:
         return write is not None and bool(set(self.body.loops(write)) & set(self.body.loops(use)))
 
     def _is_part_of_container(self, key: Key, write: ast.stmt) -> bool:
-        is_display = isinstance(getattr(write, "value", None), (ast.List, ast.Dict, ast.Constant))
+        value = getattr(write, "value", None)
+        is_display = isinstance(value, (ast.List, ast.Dict, ast.Constant)) or meaning.callee_word(value) in (
+            "list",
+            "dict",
+        )
         return not self.body.writes[write][key] or (is_display and len(self.body.writes[write]) == 1)
 
-    def _recomputes(self, write: ast.stmt) -> bool:
-        return write not in self.recorded and self._inputs.recomputes(write)
+    def _check_updates(self, statement: ast.stmt) -> None:
+        """What is changed in place at each use must also be made anew at each use."""
+        for key in self.body.writes[statement].keys() - self._sets(statement):
+            target = statement.target if isinstance(statement, ast.AugAssign) else None
+            if target and self.body.key(target) and not self._may_be_mutable(key, statement):
+                continue
+            for write in self.body.reaching(key, statement):
+                if write is None:
+                    is_shared = key in self.selection.inherited or key in self.body.parameters
+                else:
+                    value = getattr(write, "value", None)
+                    is_alias = isinstance(value, (ast.Name, ast.Attribute, ast.Subscript, ast.IfExp))
+                    is_kept = write not in self.steps or any(
+                        c.syntax is value for c in self.steps[write].captures
+                    )
+                    is_shared = self.body.writes[write][key] and (
+                        is_alias or is_kept or isinstance(write, ast.For)
+                    )
+                if is_shared:
+                    raise NoFix(f"`{key.replace('.', 'self.')}` is changed in place")
+        key = self.body.key(getattr(statement, "value", statement))
+        if key and any(
+            not (self.body.writes[w][key] or isinstance(w, ast.AugAssign))
+            for w in self.body.later(key, statement)
+        ):
+            raise NoFix(f"`{key.replace('.', 'self.')}` changes after it is stored")
+
+    def _may_be_mutable(self, key: Key, statement: ast.stmt) -> bool:
+        """Whether `+=` may change a list or an array, where it would replace a tensor or a number."""
+        sources = [getattr(write, "value", None) for write in self.body.reaching(key, statement)]
+        values = [value for source in sources if source for value in self.home.values.get(source, ())]
+        is_array = any(
+            isinstance(v, Node) and v.kind is Kind.ARRAY and v.op.startswith("np.") for v in values
+        )
+        return is_array or isinstance(vars(statement)["value"], (ast.List, ast.ListComp))
+
+    def _recomputes(self, write: ast.stmt, use: ast.stmt) -> bool:
+        return write not in self.recorded and self._inputs.recomputes(write, use)
 
     def _pin(self, key: Key, write: ast.stmt | None) -> None:
         """Keep the value with which a local starts, where later statements that change it are replayed."""

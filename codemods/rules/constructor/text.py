@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
+from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules.editing import ends_line, line_end, line_start, span, starts_line
 
 Swaps = Mapping[ast.AST, str]
+_STRING_OR_COMMENT = re.compile(r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 
 
 def swapped(module: Module, start: int, end: int, swaps: Swaps) -> str:
@@ -79,3 +82,16 @@ def _last_open_bracket(line: str) -> int:
         elif character in ")]}" and opened:
             opened.pop()
     return opened[-1] if opened else 0
+
+
+def with_stray_comments(module: Module, added: Edit, others: list[Edit]) -> Edit:
+    """Comments that the other edits would lose, as beside an `else`, go above the added code."""
+    written = "".join(edit.text for edit in (added, *others))
+    erased = (module.document.text[edit.start : edit.end] for edit in others if edit.path == module.path)
+    found = (match for code in erased for match in _STRING_OR_COMMENT.findall(code))
+    stray = [comment for comment in found if comment.startswith("#") and comment not in written]
+    first = re.search(r"(?m)^[ \t]*(?=\S)", added.text)
+    if not (stray and first):
+        return added
+    lines = "".join(f"{first[0]}{comment}\n" for comment in stray)
+    return replace(added, text=added.text[: first.start()] + lines + added.text[first.start() :])

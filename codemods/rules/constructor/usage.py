@@ -112,6 +112,12 @@ class Relatives:
                     found.append(module)
         return found
 
+    def is_named_elsewhere(self, name: str) -> bool:
+        word, own = re.compile(rb"\b%b\b" % name.encode()), self._home.module.path
+        return any(
+            name.encode() in data and word.search(data) for path, data in self._files.items() if path != own
+        )
+
     def is_descendant(self, cls: ast.AST) -> bool:
         lineage = [ancestor.syntax for ancestor in self._home.owner.lineage]
         return cls in self.classes and cls not in lineage
