@@ -1,5 +1,5 @@
 import pytest
-from programs import Result
+from command_line import Result
 from typer.testing import CliRunner
 
 from gradfix.cli.app import application

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from programs import CLEAN, DERIVED, DERIVED_LINE, ROUNDED
+from command_line import CLEAN, DERIVED, DERIVED_LINE, ROUNDED
 
 from gradfix.codemods.rules.catalog import SUMMARIES, page
 

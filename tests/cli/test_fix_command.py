@@ -3,7 +3,7 @@ import json
 import subprocess
 
 import pytest
-from programs import COMMAND, DERIVED, DERIVED_LINE, ROUNDED
+from command_line import COMMAND, DERIVED, DERIVED_LINE, ROUNDED
 
 import gradfix as library
 

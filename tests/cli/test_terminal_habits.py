@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import CLEAN, COMMAND, DERIVED, ROUNDED, on_a_terminal
+from command_line import CLEAN, COMMAND, DERIVED, ROUNDED, on_a_terminal
 
 from gradfix import __version__
 from gradfix.cli import terminal
