@@ -28,7 +28,7 @@ class Examination:
 
 
 def observe(runner: Runner, program: Program, label: str, **changes: object) -> Observation:
-    runner.warm_up(program.expected_settings())
+    runner.warm_up(program.expected_settings(), program.expected_libraries())
     return Observation.of(runner.run(program.job(**changes), label))
 
 

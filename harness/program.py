@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _SETTING = re.compile(
     r"""^(?:os\.)?environ(?:\[|\.setdefault\()["'](\w+)["'](?:\]\s*=|,)\s*["'](.*?)["']""", re.M
 )
+_SLOW_IMPORT = re.compile(r"^(?:import|from) (tensorflow_probability|tf_keras)\b", re.M)
 _FRAMEWORK_IMPORT = re.compile(r"^(?:import|from) (?:tensorflow|keras|tf_keras)", re.M)
 
 
@@ -54,6 +55,8 @@ class Program:
             raise VerifyError(f"{file}: is a folder; name a script, or a package with -m")
         if not path.exists() and path not in settings.get("overlay", {}):
             raise VerifyError(f"{file}: no such file")
+        if path.exists() and not (node or path.is_file()):
+            raise VerifyError(f"{file}: is not a regular file")
         if node:
             return cls("module", "pytest", ("-q", first, *rest), folder, **settings)
         if path.suffix == ".ipynb":  # Jupyter runs a notebook in its own folder.
@@ -92,16 +95,22 @@ class Program:
         return replace(job, allow_writes=self.allow_writes, overlay=overlay, **changes)
 
     def expected_settings(self) -> dict[str, str]:
-        """A guess at the variables that the program sets before it imports TensorFlow. It saves a restart."""
-        path = self.path
-        if path is None or not (path.is_file() or path in self.overlay):
-            return {}
-        document = self._documents.get(os.path.realpath(path))
+        """A guess at the variables that it sets before importing TensorFlow. A wrong one costs a restart."""
+        return dict(_SETTING.findall(_FRAMEWORK_IMPORT.split(self._text)[0]))
+
+    def expected_libraries(self) -> list[str]:
+        """Those that it imports, of the ones that take seconds and are safe to fork."""
+        return sorted(set(_SLOW_IMPORT.findall(self._text)))
+
+    @cached_property
+    def _text(self) -> str:
+        if self.path is None:
+            return ""
+        document = self._documents.get(os.path.realpath(self.path))
         try:
-            text = document.text if document else path.read_text(errors="replace")
+            return document.text if document else self.path.read_text(errors="replace")
         except OSError as error:
             raise VerifyError(f"{self.target}: cannot be read: {error.strerror}") from None
-        return dict(_SETTING.findall(_FRAMEWORK_IMPORT.split(text)[0]))
 
     def place(self, name: str, line: int) -> Place:
         """Where the user sees a line that the probe names."""

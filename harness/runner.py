@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -60,6 +60,7 @@ class Runner:
         }
         self._settings: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
+        self._libraries: Sequence[str] = ()
         self._ready = False
 
     def __enter__(self) -> Self:
@@ -68,9 +69,10 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def warm_up(self, expected: Mapping[str, str]) -> None:
-        """Start importing TensorFlow, with the variables that the program is expected to set."""
+    def warm_up(self, expected: Mapping[str, str], libraries: Sequence[str] = ()) -> None:
+        """Start importing TensorFlow and these libraries, with the variables that the program should set."""
         if self._process is None:
+            self._libraries = libraries
             self._start(import_settings({**self._environment, **expected}))
 
     def run(self, job: Job, label: str = "Running") -> list[Event]:
@@ -110,7 +112,7 @@ class Runner:
                 events += [event] if event else []
                 steps += event.get("steps", 0)
                 elapsed = time.monotonic() - started
-                self.progress(f"{label}: {steps} gradient calls in {elapsed:.0f} s")
+                self.progress(f"{label}: {elapsed:.0f} s, gradient calls: {steps}")
                 if elapsed > job.timeout + _GRACE_SECONDS and not overdue:
                     overdue = True
                     events.append({"event": "end", "how": "timed out", "error": "", "never_run": []})
@@ -149,7 +151,7 @@ class Runner:
         environment = {name: value for name, value in self._environment.items() if name not in inherited}
         try:
             process = subprocess.Popen(
-                [self._python, "-u", _BOOT, "fork" if self._forks else "once"],
+                [self._python, "-u", _BOOT, "fork" if self._forks else "once", *self._libraries],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

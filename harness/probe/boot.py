@@ -13,4 +13,6 @@ if __name__ == "__main__":
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("_gradfix_probe.server").serve(forks=sys.argv[1] == "fork")
+    importlib.import_module("_gradfix_probe.server").serve(
+        forks=sys.argv[1] == "fork", libraries=sys.argv[2:]
+    )

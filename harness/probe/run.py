@@ -32,7 +32,7 @@ IDLE_STEPS = 30
 # How long a program may ask for no gradient, on top of three times its longest step.
 QUIET_SECONDS = 20.0
 
-_FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
+_FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
 
 
 class Run:
@@ -125,7 +125,9 @@ class Run:
         return sites.never_run(self._user_files(), self._observer.ledger.lines_run)
 
     def _user_files(self) -> set[str]:
-        modules = [module for name, module in list(sys.modules.items()) if not name.startswith(_FRAMEWORKS)]
+        modules = [
+            module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in _FRAMEWORKS
+        ]
         # Asking a lazy module for an attribute would load it.
         names = (_attributes(module).get("__file__") for module in modules)
         paths = (self._observer.frames.user_path(name) for name in names if isinstance(name, str))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import select
@@ -12,15 +13,15 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .guard import Guard
 from .protocol import END_OF_OUTPUT, Channel, Job, import_settings
 
 
-def serve(*, forks: bool) -> NoReturn:
-    """Without `forks`, the one job runs in this process."""
+def serve(*, forks: bool, libraries: Sequence[str] = ()) -> NoReturn:
+    """Without `forks`, the one job runs in this process. `libraries` are imported along with TensorFlow."""
     channel = Channel(os.dup(1))
     orders = os.fdopen(os.dup(0), "rb", buffering=0)
     os.dup2(2, 1)
@@ -35,6 +36,9 @@ def serve(*, forks: bool) -> NoReturn:
         problem = "is not installed" if absent else f"cannot be imported ({type(error).__name__}: {error})"
         channel.send({"event": "error", "message": f"TensorFlow {problem} in {sys.executable}"})
         os._exit(1)
+    for library in libraries:
+        with contextlib.suppress(Exception), _silenced():  # The program will meet the error itself.
+            importlib.import_module(library)
     guard.cover_libraries()
     channel.send({"event": "ready"})
 

@@ -17,7 +17,7 @@ from .frames import Frames, Stack, calls
 from .patches import Patches
 
 _AUTOMATIC_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
-_ASSIGNMENT = re.compile(r"\s*(?:self\.)?([\w.]+)\s*(?::[^=]+)?=[^=]*(?:Variable|add_weight)\(")
+_ASSIGNMENT = re.compile(r"\s*(?:self\.)?([\w.]+)\s*(?::[^=]+)?=[\s\[]*[\w.]*(?:Variable|add_weight)\(")
 
 
 @dataclass
