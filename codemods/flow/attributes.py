@@ -15,7 +15,7 @@ from gradfix.codemods.flow import (
     names,
     tensors,
 )
-from gradfix.codemods.flow.graph import Node, Reach, Tape
+from gradfix.codemods.flow.graph import Node, Reach, Tape, aliases
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.values import (
     Call,
@@ -119,6 +119,8 @@ def store(m: Machine, owner: Value, name: str, value: Value, at: ast.AST) -> Non
             _set(m, option, name, value, at, certain=len(options) == 1)
         elif isinstance(option, Node):
             m.write(option.slots, name, value)
+            for held in aliases(option) if name == "trainable" else ():  # Some layer of a model, but which?
+                held.trainable = held.trainable and None
             containers.absorb(m, option, [value])
             calls.escape([value])
         elif isinstance(option, (Class, Namespace)):

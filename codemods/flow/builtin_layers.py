@@ -6,7 +6,7 @@ import ast
 
 from gradfix.codemods.flow import calls, containers, names, ops, training, variables
 from gradfix.codemods.flow.graph import Effect, Kind, Node
-from gradfix.codemods.flow.machine import Machine, contents, listed
+from gradfix.codemods.flow.machine import CONTENT, Machine, contents, listed
 from gradfix.codemods.flow.values import (
     NONE,
     TRUE,
@@ -93,8 +93,11 @@ def call(m: Machine, layer: Instance, arguments: Call) -> Value:
     wrapped = listed(layer.slots, _WRAPPED)
     if short == "TimeDistributed" and len(wrapped) == 1:
         return calls.call(m, wrapped[0], arguments.given(first))
-    read = [*arguments.everything(), layer.slots[_SKETCH]]
-    if layer.cls or not wrapped:
+    # A subclass may have put something else in a weight's place.
+    read = [*arguments.everything(), *(layer.slots[name] for name in _weight_names(layer))]
+    if not wrapped:
+        read.append(layer.slots.get(CONTENT, NONE))
+    if layer.cls and short != "Dense" and not short.startswith("Conv"):  # Their sketch is exact.
         read.append(layer)
     for inner in wrapped:
         read.append(_run_wrapped(m, inner, short, arguments, first))

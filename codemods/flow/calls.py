@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Iterable
 
 from gradfix.codemods.flow import (
@@ -53,7 +54,6 @@ _STYLES = {
 def define(
     m: Machine, syntax: ast.FunctionDef | ast.AsyncFunctionDef, owner: Class | None = None
 ) -> Function:
-    """Other decorators are taken to leave the function's data flow as it is."""
     home = owner or m.frame
     function = Function(syntax, home.namespace, home.scope, owner)
     for decorator in syntax.decorator_list:
@@ -97,7 +97,30 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Val
     return receiver if isinstance(receiver, Function) else m.plain(arguments.at)
 
 
+def _decorate(m: Machine, function: Function, decorators: list[ast.expr]) -> Value:
+    """Run the project's own decorators. Any other is taken to leave the data flow as it is."""
+    result: Value = dataclasses.replace(function, is_bare=True)
+    function.decorated = result
+    frame = Frame(function.namespace, function.scope, depth=m.frame.depth + 1)
+    with m.setting(frame=frame):
+        for syntax in reversed(decorators):
+            maker = expressions.evaluate(m, syntax.func if isinstance(syntax, ast.Call) else syntax)
+            if isinstance(maker, (Function, Class)):
+                decorator = expressions.evaluate(m, syntax) if isinstance(syntax, ast.Call) else maker
+                wrapper = (
+                    call(m, decorator, Call(syntax, [result]))
+                    if isinstance(decorator, (Function, Class))
+                    else None
+                )
+                result = wrapper if isinstance(wrapper, (Function, Partial, Instance)) else result
+    return result
+
+
 def _call_function(m: Machine, function: Function, arguments: Call) -> Value:
+    decorators = getattr(function.syntax, "decorator_list", None)
+    if decorators and not function.is_bare and not (function.style and len(decorators) == 1):
+        function.decorated = function.decorated or _decorate(m, function, decorators)
+        return call(m, function.decorated, arguments)
     if function.namespace.module.may_yield(function.syntax):
         with m.deferring():
             return _invoke(m, function, arguments)

@@ -69,6 +69,8 @@ def iterate(m: Machine, value: Value, at: ast.AST) -> Items:
     if isinstance(value, Seq):
         items = value.items
         return items if items.exact or items.values else iterate(m, m.unknown(at), at)
+    if isinstance(text := constant(value), str) and 0 < len(text) < 10:
+        return Items(tuple(map(Const, text)))
     if isinstance(value, Map):
         keys = [m.plain(at) if key is REST else Const(key) for key in value.slots]
         return Items(tuple(keys), REST not in value.slots)
@@ -136,7 +138,7 @@ def _item(m: Machine, items: Items, index: Value, at: ast.AST) -> Value:
     if isinstance(position, slice) or (isinstance(index, Node) and index.op == "slice"):
         # Which variables such a slice holds is unknown, so none of them is known to be a source.
         return Seq([m.unknown(at, items.values)] if holds_variables(items.values) else items.values, False)
-    if isinstance(index, Seq):
+    if isinstance(index, Seq) or (not items.exact and holds_variables(items.values)):
         return m.unknown(at, items.values)
     if not items.exact:
         return branches.any_of(m, items.values, at)

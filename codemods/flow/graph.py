@@ -155,6 +155,7 @@ class Node(Value):
     is_global = False
     holds_weights = False  # An unknown object whose weights were asked for.
     is_keras_model = False
+    is_deferred = False  # TFP's stand-in for a tensor, which reads its variables on each use.
     weights_of: Node | None = None
     symbolic = False  # Part of a functional model's graph.
     replayed_at: Site | None = None  # The model call that ran this copy of a symbolic node.

@@ -20,7 +20,7 @@ def _with_style(style: str) -> Callable[[Machine, Call], Value | None]:
     def wrap(m: Machine, call: Call) -> Value | None:
         function = call.get(0, "f")
         if isinstance(function, Function):
-            return dataclasses.replace(function, style=style)
+            return dataclasses.replace(function, style=style, decorated=None)
         return Partial(Ref("tf.identity_n")) if isinstance(function, Ref) else None
 
     return wrap

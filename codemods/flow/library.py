@@ -125,7 +125,11 @@ def _convert(op: str) -> Callable[[Machine, Call], Value]:
         if isinstance(value, Node) and value.kind is Kind.TENSOR:
             return value
         # A tensor is handed back as it is, so only a variable or a list is sure to need an op.
-        effect = Effect.OP if kinds <= {Kind.VARIABLE, Kind.ARRAY} else Effect.CALL
+        effect = (
+            Effect.OP
+            if kinds <= {Kind.VARIABLE, Kind.ARRAY} or getattr(value, "is_deferred", False)
+            else Effect.CALL
+        )
         node = m.node(op, arguments.at, [value], Kind.TENSOR, effect)
         node.dtype = None if "dtype_hint" in arguments.kwargs else variables.resulting_dtype(value, dtype)
         if op == "tf.constant" and kinds == {Kind.VARIABLE} and not m.custom_gradient:
@@ -158,6 +162,26 @@ def _keras_convert(m: Machine, arguments: Call) -> Value:
     value = arguments.get(0, "x")
     keeps = isinstance(value, Node) and value.kind is not Kind.ARRAY
     return value if value and keeps else _convert("tf.convert_to_tensor")(m, arguments)
+
+
+def _deferred_tensor(m: Machine, arguments: Call) -> Value:
+    deferred = calls.unseen(m, arguments, Reach.NOTHING, op="tfp.util.DeferredTensor")
+    deferred.is_deferred = True
+    return deferred
+
+
+def _transformed_variable(m: Machine, arguments: Call) -> Value:
+    trainable = variables.trainability(arguments.kwargs.get("trainable"), arguments)
+    hidden = variables.new(m, arguments.at, "tfp.util.TransformedVariable", trainable)
+    return _deferred_tensor(m, arguments.given(hidden, *arguments.args[1:2]))
+
+
+def _keep_reference(m: Machine, arguments: Call) -> Value:
+    """TFP's `convert_nonref_to_tensor` keeps a `tf.Variable`, but copies a Keras 3 weight."""
+    value = arguments.get(0, "value") or NONE
+    if isinstance(value, Node) and value.kind in (Kind.VARIABLE, Kind.UNKNOWN) and not value.keras_weight:
+        return value
+    return _convert("tf.convert_to_tensor")(m, arguments)
 
 
 def _to_numpy(m: Machine, arguments: Call) -> Value:
@@ -206,6 +230,9 @@ _HANDLERS: dict[str, Callable[[Machine, Call], Value | None]] = {
     "keras.backend.set_value": _store("assign"),
     "keras.backend.update_add": _store("assign_add"),
     "keras.backend.update_sub": _store("assign_sub"),
+    "tfp.util.DeferredTensor": _deferred_tensor,
+    "tfp.util.TransformedVariable": _transformed_variable,
+    "tfp.internal.tensor_util.convert_nonref_to_tensor": _keep_reference,
     "tf.clip_by_global_norm": _clip_by_global_norm,
     "tf.linalg.global_norm": lambda m, arguments: calls.unseen(m, arguments, Reach.NOTHING),
 }

@@ -15,7 +15,17 @@ from gradfix.codemods.flow.values import Instance
 # A label is a rule's name, or one of these.
 BEFORE, AFTER, EARLIER_STEP = "before the tape", "after the tape", "under another tape"
 _STOP, _IRRELEVANT = frozenset({"on purpose"}), frozenset({"no path"})
-_COPIES = ("tf.convert_to_tensor", "tf.constant", "tf.cast", "tf.identity", "read_value", "value")
+_COPIES = (
+    "tf.convert_to_tensor",
+    "tf.constant",
+    "tf.cast",
+    "tf.identity",
+    "read_value",
+    "value",
+    "float",
+    "np.array",
+    "np.asarray",
+)
 Labels = frozenset[str]
 
 

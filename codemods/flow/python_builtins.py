@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 from collections.abc import Callable
 
 from gradfix.codemods.flow import attributes, branches, calls, classes, containers, higher_order, names
@@ -27,6 +29,7 @@ from gradfix.codemods.flow.values import (
 
 Handler = Callable[[Machine, Call], Value | None]
 _UNROLLED = 24
+_MAKE_RECORD = "collections.namedtuple()"
 
 
 def _listing(m: Machine, call: Call) -> Value:
@@ -92,7 +95,10 @@ def _map(m: Machine, call: Call) -> Value | None:
     if len(call.args) < 2:
         return None
     columns = [containers.iterate(m, argument, call.at) for argument in call.args[1:]]
-    with m.deferring():
+    unpacked = isinstance(m.frame.statement, ast.Assign) and isinstance(
+        m.frame.statement.targets[0], ast.Tuple
+    )
+    with contextlib.nullcontext() if unpacked else m.deferring():
         results = [
             calls.call(m, call.args[0], call.given(*row)) for row in higher_order.zip_items(m, columns, call)
         ]
@@ -187,6 +193,8 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> bool | None:
         Kind.VARIABLE,
         Kind.TENSOR,
     )
+    if name == "tf.Module" and (concrete or getattr(value, "is_deferred", False)):
+        return not concrete
     if name == "tf.Variable" and concrete:
         return False
     if names.root(name) != "builtins" or not concrete:
@@ -205,6 +213,8 @@ def _hasattr(m: Machine, call: Call) -> Value:
         and name in owner.slots
         and getattr(owner.slots[name], "op", "") != "unknown"
     ):
+        return branches.boolean(True)
+    if getattr(owner, "is_deferred", False) and name in ("dtype", "shape"):
         return branches.boolean(True)
     if name == "assign" and (
         isinstance(owner, (Const, Seq)) or getattr(owner, "kind", None) in (Kind.VARIABLE, Kind.TENSOR)
@@ -263,6 +273,23 @@ def _partial(m: Machine, call: Call) -> Value | None:
     return Partial(call.args[0], tuple(call.args[1:]), call.kwargs) if call.args and not call.spread else None
 
 
+def _named_tuple(m: Machine, call: Call) -> Value | None:
+    given = call.get(1, "field_names")
+    if isinstance(text := constant(given), str):
+        return Partial(Ref(_MAKE_RECORD), (Const(tuple(text.replace(",", " ").split())),))
+    fields = tuple(map(constant, given.items.values)) if isinstance(given, Seq) and given.items.exact else ()
+    return Partial(Ref(_MAKE_RECORD), (Const(fields),)) if fields and all(fields) else None
+
+
+def _record(m: Machine, call: Call) -> Value:
+    fields = constant(call.args[0])
+    record = Seq(
+        call.get(index, name) or m.unknown(call.at, call.spread) for index, name in enumerate(fields, 1)
+    )
+    record.fields = fields
+    return record
+
+
 def _random_choice(m: Machine, call: Call) -> Value:
     items = containers.iterate(m, call.get(0) or NONE, call.at)
     return branches.any_of(m, items.values, call.at, int(items.exact))
@@ -308,6 +335,8 @@ _BUILTINS: dict[str, Handler] = {
 HANDLERS: dict[str, Handler] = {
     **{f"builtins.{name}": handler for name, handler in _BUILTINS.items()},
     "tf.is_tensor": _is_tensor,
+    "collections.namedtuple": _named_tuple,
+    _MAKE_RECORD: _record,
     "functools.partial": _partial,
     "itertools.chain": _chain,
     "collections.OrderedDict": _dict,

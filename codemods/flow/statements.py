@@ -28,8 +28,8 @@ def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
     return None if frame.function is None and outer is None else ending
 
 
-def _expression(m: Machine, statement: ast.Expr) -> None:
-    expressions.evaluate(m, statement.value)
+def _expression(m: Machine, statement: ast.Expr | ast.Assert) -> None:
+    expressions.evaluate(m, statement.value if isinstance(statement, ast.Expr) else statement.test)
 
 
 def _assign(m: Machine, statement: ast.Assign) -> None:
@@ -166,6 +166,7 @@ _HANDLERS: dict[type[ast.stmt], Callable[[Machine, Any], Exit | None]] = {
     ast.While: lambda m, statement: loops.run_while(m, statement),
     ast.Import: lambda m, statement: imports.bind(m, statement),
     ast.ImportFrom: lambda m, statement: imports.bind(m, statement),
+    ast.Assert: _expression,
     ast.Raise: lambda m, statement: Exit.RAISE,
     ast.Break: lambda m, statement: Exit.BREAK,
     ast.Continue: lambda m, statement: Exit.CONTINUE,

@@ -131,6 +131,8 @@ class Function(Value):
     owner: Class | None = None
     style: str = ""  # property, staticmethod, classmethod or custom_gradient
     is_traced: bool = False
+    is_bare: bool = False  # Its decorators have been dealt with.
+    decorated: Value | None = None
 
     @property
     def name(self) -> str:

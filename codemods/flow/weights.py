@@ -58,7 +58,7 @@ def of_instance(m: Machine, instance: Instance, at: ast.AST, *, trainable_only: 
         return Seq(known, exact=all(_is_complete(value) for value in held))
     # Stands for the weights that are hidden in unknown objects, or may be frozen.
     rest = m.unknown(at, uncertain)
-    rest.weights_of, rest.name = rest, f"{instance.name or 'the model'}'s weights"
+    rest.weights_of, rest.name = rest, instance.name
     return Seq([*known, rest], exact=False)
 
 
@@ -79,7 +79,6 @@ def of_unknown(m: Machine, owner: Node, at: ast.AST) -> Value:
     owner.holds_weights = True
     unknown = m.unknown(at, [owner], owner.reach)
     unknown.weights_of = owner
-    unknown.name = f"{owner.name or owner.attribute or 'the model'}'s weights"
     roots = (
         [node for node in aliases(owner) if node.op.startswith("tfp.")] if owner.op.startswith("tfp.") else []
     )
