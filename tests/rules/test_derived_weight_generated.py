@@ -77,7 +77,9 @@ def statement(rng, depth, index):
 def generated(seed):
     rng = random.Random(seed)
     lines = [line for _ in range(rng.randint(2, 5)) for line in statement(rng, 0, ())]
-    lines.append(rng.choice(("self.k = self.k + a * p + sum(parts)", "self.j = self.j * b", "self.built = True")))
+    lines.append(
+        rng.choice(("self.k = self.k + a * p + sum(parts)", "self.j = self.j * b", "self.built = True"))
+    )
     reader = rng.choice(("", "def both(self):\n    return self.k, self.j"))
     return program(layer(OPENING + "\n".join(lines), "return x * self.k + self.j * self.s", more=reader))
 

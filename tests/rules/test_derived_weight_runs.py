@@ -262,12 +262,53 @@ SAFE = {
     "held by a lambda": layer(
         "self.w = NEW\nk = tf.exp(self.w)\nself.f = lambda x: x * k", "return self.f(x)"
     ),
+    "inner function": layer(
+        "self.w = NEW\ndef soft(v):\n    e = tf.exp(v)\n    return e + 1\nself.k = soft(self.w)"
+    ),
+    "held by an inner function": layer(
+        "self.w = NEW\nk = tf.exp(self.w)\ndef f(x):\n    return x * k\nself.f = f", "return self.f(x)"
+    ),
+    "while": layer(
+        "self.w = NEW\nk = self.w\nn = 0\nwhile n < 2:\n    k = k * self.w\n    n += 1\nself.k = k"
+    ),
+    "nested loops": layer(
+        """
+        self.w = NEW
+        rows = []
+        for i in range(2):
+            row = []
+            for j in range(2):
+                index = (i + j) % 2
+                row.append(self.w[index])
+            rows.append(tf.stack(row))
+        self.k = tf.stack(rows)
+        """
+    ),
+    "mask filled in a loop": layer(
+        "self.w = NEW\nmask = np.zeros(2, 'float32')\nfor i in range(2):\n    mask[i] += i + 1\n"
+        "self.k = self.w * mask"
+    ),
+    "comprehension with an index": layer(
+        "self.k = [NEW * 0.5**i for i, _ in enumerate(input_shape)]", "return x * self.k[0] + self.k[1]"
+    ),
+    "dict comprehension": layer(
+        "self.k = {n: tf.exp(NEW) for n in 'ab'}", "return x * self.k['a'] + self.k['b']"
+    ),
+    "weight on one branch": layer(
+        "if self.free:\n    self.k = NEW\nelse:\n    self.w = NEW\n    self.k = self.w * 2",
+        init="self.free = False",
+    ),
     "tabs": layer(
         "self.w = NEW\nif self.w.shape[0]:\n    self.k = tf.exp(self.w)",
         more="def n(self):\n    return self.k.shape",
     ).replace("    ", "\t"),
 }
 UNSAFE = {
+    "method makes and scales the weight": layer(
+        "self.k = self.equalised(2)\nself.b = self.equalised(3)",
+        "return x * self.k + self.b",
+        more="def equalised(self, gain):\n    std = gain / 4\n    w = NEW\n    return w * std",
+    ),
     "base reads what the subclass overwrites": layer("self.k = self.raw = NEW").replace("L(", "Base(")
     + "\nclass L(Base):\n    def build(self, input_shape):\n        super().build(input_shape)\n"
     "        self.mask = 2 * np.ones(self.k.shape, 'float32')\n        self.k = self.k * self.mask\n",
