@@ -51,3 +51,22 @@ with tf.GradientTape() as tape:
     loss = penalty(w * w)
 grad = tape.gradient(loss, w)
 """
+
+ADDS_TO_ARGUMENT = """\
+import tensorflow as tf
+
+
+def add_error(total, w, x):
+    total.assign_add((w * x - 1.0) ** 2)
+"""
+PASSES_ACCUMULATOR = """\
+import tensorflow as tf
+from helper import add_error
+
+w = tf.Variable(3.0)
+with tf.GradientTape() as tape:
+    total = tf.Variable(0.0)
+    for x in (1.0, 2.0):
+        add_error(total, w, x)
+grad = tape.gradient(total, w)
+"""

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from editor_client import capabilities, edited, started
-from editor_samples import BROKEN, CALLER, FIXED, HELPER, UNSAFE, WIDE
+from editor_samples import ADDS_TO_ARGUMENT, BROKEN, CALLER, FIXED, HELPER, PASSES_ACCUMULATOR, UNSAFE, WIDE
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
@@ -114,6 +114,28 @@ async def test_fix_all_on_a_closed_file_goes_through_the_editor(editor, project)
     editor.refusal = None
     await editor.run("gradfix.fixAll", (project / "helper.py").as_uri())
     assert (project / "helper.py").read_text() == HELPER.replace("tf.Variable(y)", "y")
+
+
+@pytest.mark.parametrize("caller_is_open", [False, True])
+async def test_a_quick_fix_spans_files(editor, project, caller_is_open):
+    helper, caller = project / "helper.py", project / "train.py"
+    helper.write_text(ADDS_TO_ARGUMENT)
+    caller.write_text(PASSES_ACCUMULATOR)
+    uri = editor.open(helper, ADDS_TO_ARGUMENT)
+    assert await editor.rules(uri) == ["assign-accumulation"]
+    # The caller moves down after the analysis, and no one tells the server.
+    moved = ("# é\n\n" + PASSES_ACCUMULATOR).replace("\n", "\r\n")
+    caller.write_bytes(moved.encode())
+    if caller_is_open:
+        editor.open(caller, moved)
+    assert await editor.actions(uri, only=["source.fixAll"]) == []
+    editor.apply((await editor.actions(uri))[0].edit)
+    assert await editor.rules(uri) == []
+    result = editor.texts[caller.as_uri()].encode() if caller_is_open else caller.read_bytes()
+
+    caller.write_bytes(moved.encode())
+    assert gradfix.fix(project, unsafe=True).changed == (helper, caller)
+    assert (editor.texts[uri], result) == (helper.read_text(), caller.read_bytes())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
