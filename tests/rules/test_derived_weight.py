@@ -156,6 +156,13 @@ def test_reader_in_another_file_gets_a_property(other):
     assert after["other.py"] == other
 
 
+def test_comments_beside_a_branch_that_moves_are_kept():
+    build = "self.w = NEW\nif self.up:  # why\n    self.k = self.w * 2  # why\n"
+    build += "else:  # why\n    self.k = -self.w"
+    after = fixed(program(layer(build, init="self.up = True")))
+    assert after.partition("def call")[2].count("# why") == 3
+
+
 def test_same_attribute_on_an_unrelated_class_is_no_obstacle():
     other = "class Other:\n    def set(self):\n        self.kernel = 1\n"
     assert "kernel = self.raw * 2\n        return x * kernel" in fixed(f"{LIBRARY}\n\n{other}")

@@ -298,6 +298,9 @@ SAFE = {
         "if self.free:\n    self.k = NEW\nelse:\n    self.w = NEW\n    self.k = self.w * 2",
         init="self.free = False",
     ),
+    "loop reads the weight of the turn before": layer(
+        "k = self.w = NEW\nw = k * 2\nfor i in range(2):\n    k = k + w * w\n    w = NEW\nself.k = k * w"
+    ),
     "tabs": layer(
         "self.w = NEW\nif self.w.shape[0]:\n    self.k = tf.exp(self.w)",
         more="def n(self):\n    return self.k.shape",

@@ -64,6 +64,11 @@ def test_copy_that_only_logging_reads_stays_a_copy():
     assert "self.first = self.s * 1.0" in fixed(before)
 
 
+def test_second_object_that_may_want_a_copy_makes_the_fix_unsafe():
+    (found,) = findings(program(holder(CONVERT), "v = tf.Variable([1.0, 2.0])\ntarget = C(v)"))
+    assert found.fix.safety == "unsafe"
+
+
 @pytest.mark.parametrize("keras", [3, 2])
 def test_helper_keeps_every_kind_of_variable_and_converts_the_rest(keras):
     checks = """

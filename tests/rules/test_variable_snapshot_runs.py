@@ -117,6 +117,9 @@ class C(Base):
         "s = tf.convert_to_tensor(s)\nself.s = s\nself.first = s",
         more="def drift(self):\n    return self.first",
     ),
+    "guard that misses Keras weights": holder(
+        "self.s = s if isinstance(s, tf.Variable) else tf.convert_to_tensor(s)"
+    ),
     "helper's name is taken": "_keep_variable = True\n\n\n" + holder(CONVERT),
     "dataclass": """
         import dataclasses
@@ -133,6 +136,7 @@ class C(Base):
     """,
 }
 UNSAFE = {
+    "NumPy array": holder("self.s = np.array(s, dtype=np.float32)"),
     "derived from the argument": holder(f"{CONVERT}\nself.t = tf.math.log(s)", "return x * self.s + self.t"),
     "handed to the base": holder("self.s = s").replace("class C", "class Base")
     + "\n\nclass C(Base):\n    def __init__(self, s):\n        super().__init__(tf.convert_to_tensor(s))\n",
@@ -153,7 +157,7 @@ UNSAFE = {
 
 # TensorFlow cannot put Keras 3 weights into one tensor, before the repair or after.
 NOT_FOR_WEIGHTS = ("list of variables", "list in a local")
-CASES = [f"{name}/variable" for name in SAFE | UNSAFE]
+CASES = [f"{name}/variable" for name in SAFE | UNSAFE if not name.startswith("guard")]
 CASES += [f"{name}/weight" for name in SAFE | UNSAFE if name not in NOT_FOR_WEIGHTS]
 
 

@@ -65,6 +65,7 @@ class Body:
         self.function = function
         self.parameters = parameters(function.args)
         self.me = self.parameters[0]
+        self._inner: dict[ast.Name, bool] = {}
         self.statements = list(statements_in(function.body))
         self.order = {statement: index for index, statement in enumerate(self.statements)}
         self.writes = {statement: dict(self._writes(statement)) for statement in self.statements}
@@ -73,9 +74,11 @@ class Body:
     def key(self, syntax: ast.AST) -> Key | None:
         if isinstance(syntax, ast.Attribute) and getattr(syntax.value, "id", None) == self.me:
             return f".{syntax.attr}"
-        if isinstance(syntax, ast.Name) and syntax.id != self.me and not self._is_inner(syntax):
-            return syntax.id
-        return None
+        if not isinstance(syntax, ast.Name) or syntax.id == self.me:
+            return None
+        if syntax not in self._inner:
+            self._inner[syntax] = self._is_inner(syntax)
+        return None if self._inner[syntax] else syntax.id
 
     def _is_inner(self, name: ast.Name) -> bool:
         """Whether a comprehension or lambda around the name binds it."""

@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Hashable, Iterable
 
 from gradfix.codemods.flow.graph import Kind, Node
-from gradfix.codemods.flow.layers import is_builtin
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import Instance
 from gradfix.codemods.rules.constructor import keeping, meaning
@@ -50,6 +49,7 @@ class Captures:
         self.unchanged: set[ast.stmt] = set()
         self.helper, self._taken, self._in_place = helper, taken, in_place
         self._items = names_in(self.body.function) | set(dir(builtins))
+        self._loop_names: set[str] = set()
         # Where a value that an earlier constructor set is found.
         self.entries = {
             key: key[1:] if in_place else self._private(f"raw_{key.lstrip('._')}")
@@ -141,7 +141,13 @@ class Captures:
             creates = Call.CREATES in meaning.calls_in(self.home, capture.syntax)
             stem = f"raw_{stem}" if creates else f"{stem}_input"
         if capture.loop:
-            capture.item = key if key and not is_attribute(key) else free_name(stem, self._items)
+            # The loop's variable must not overwrite a local that the replayed lines set.
+            replayed = (s for s in self.slice.steps if s is not capture.loop)
+            is_free = key and not is_attribute(key) and not capture.is_pin and key not in self._loop_names
+            is_free = is_free and not any(key in self.body.writes[s] for s in replayed)
+            is_free = is_free and not any(pinned == key for pinned, _ in self.slice.pins)
+            capture.item = key if key and is_free else free_name(stem, self._items)
+            self._loop_names.add(capture.item)
             self._items.add(capture.item)
             stem = stem if stem.endswith("s") else f"{stem}_values"
         elif capture.item:
@@ -149,12 +155,8 @@ class Captures:
         capture.attribute = self._private(stem)
 
     def _private(self, stem: str) -> str:
-        instance = self.home.instance
         # A library class may keep anything under a short private name.
-        is_concrete = is_builtin(instance) or bool(instance.cls and instance.cls.has_unknown_base)
-        is_concrete |= instance.family == "tfp" and not instance.library_class.endswith(
-            ("Bijector", ".Distribution")
-        )
+        is_concrete = self.home.extends_concrete_class or self.home.has_unknown_base
         prefix = "_kept_" if stem in _RESERVED or is_concrete else "_"
         taken = self._taken | self.selection.relatives.attribute_names
         if prefix + stem in taken:

@@ -10,6 +10,7 @@ from gradfix.codemods.flow import names
 from gradfix.codemods.flow.classes import CONSTRUCTORS
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node, Site, ancestry
+from gradfix.codemods.flow.layers import is_builtin
 from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.paths import constructor_site
 from gradfix.codemods.flow.values import Class, Instance, Value, alternatives
@@ -52,6 +53,19 @@ class Home:
     @property
     def is_keras(self) -> bool:
         return self.instance.family in ("layer", "model")
+
+    @property
+    def has_unknown_base(self) -> bool:
+        return any(cls.has_unknown_base for cls in self.lineage)
+
+    @property
+    def extends_concrete_class(self) -> bool:
+        """Whether a library class such as `Dense` or `Normal` keeps attributes of its own on the object."""
+        instance = self.instance
+        is_abstract = instance.library_class.endswith(
+            ("Bijector", ".Distribution", "AutoCompositeTensorDistribution")
+        )
+        return is_builtin(instance) or (instance.family == "tfp" and not is_abstract)
 
     @cached_property
     def values(self) -> dict[ast.AST, list[Value]]:

@@ -92,6 +92,15 @@ def leaves_tensorflow(nodes: list[Node]) -> bool:
     return any(names.last(node.op) in PLAIN_COPIES for node in nodes)
 
 
+def copies_for_others(home: Home, call: ast.Call) -> bool:
+    """Whether another object gets a variable here and loses nothing, as a frozen target network does."""
+    results = (value for value in home.values.get(call, ()) if isinstance(value, Node))
+    others = (node for node in results if node.effect is Effect.OP and node not in home.lost[call])
+    return any(
+        alias.kind is Kind.VARIABLE for node in others for read in node.inputs for alias in aliases(read)
+    )
+
+
 def expects_variables(home: Home, call: ast.Call) -> bool:
     """Whether a `tf.Variable` is let through already."""
     tests = (outer.test for outer in home.body.around(call) if isinstance(outer, (ast.If, ast.IfExp)))

@@ -60,7 +60,7 @@ def library_name(module: Module, syntax: ast.AST, depth: int = 0) -> str:
     if not isinstance(syntax, ast.Name) or depth > _DEEPEST_HELPER:
         return ""
     scope = enclosing(module, syntax)
-    inner = scope.body if isinstance(scope, ast.FunctionDef) else []
+    inner = scope.body if isinstance(scope, ast.FunctionDef) and syntax.id not in module.bindings else []
     for statement in statements_in([*inner, *module.bindings.get(syntax.id, ())]):
         if isinstance(statement, (ast.Import, ast.ImportFrom)):
             origin = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""

@@ -54,6 +54,7 @@ class Plan:
         # A layer starts to track the variable that it now holds, and older weight files lack it.
         selection.unsafe |= self.is_snapshot and self.home.is_keras
         selection.unsafe |= any(map(keeping.leaves_tensorflow, self.home.lost.values()))
+        selection.unsafe |= any(keeping.copies_for_others(self.home, call) for call in conversions)
         selection.choose()
         for call in self.swapped:
             keeping.judge_receivers(selection, call)
@@ -113,6 +114,8 @@ class Plan:
             or body.function.name not in CONSTRUCTORS
             or any(map(selection.is_library_weight, selection.moved))
         ):
+            return None
+        if self.home.has_unknown_base:
             return None
         if any(isinstance(s, ast.If) for s in slice_.dropped) or any(
             isinstance(s, ast.Return) for s in body.statements

@@ -11,7 +11,6 @@ from gradfix.codemods.flow import names
 from gradfix.codemods.flow.classes import CONSTRUCTORS
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind, Node, ancestry
-from gradfix.codemods.flow.layers import is_builtin
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.modules import Modules
 from gradfix.codemods.rules.constructor import meaning
@@ -203,7 +202,11 @@ class Selection:
         self.moved.append(key)
 
     def is_library_weight(self, key: Key) -> bool:
-        return is_builtin(self.home.instance) and bool(_LIBRARY_WEIGHTS.fullmatch(key[1:]))
+        """Whether the library's base class may set and read the attribute."""
+        is_parameter = self.home.instance.family == "tfp" and key.startswith("._")
+        return self.home.extends_concrete_class and (
+            is_parameter or bool(_LIBRARY_WEIGHTS.fullmatch(key[1:]))
+        )
 
     def _is_read_first(self, key: Key) -> bool:
         readers = (s for s in self.body.statements if not isinstance(s, ast.If))

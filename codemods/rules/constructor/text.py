@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -86,12 +87,17 @@ def _last_open_bracket(line: str) -> int:
 
 def with_stray_comments(module: Module, added: Edit, others: list[Edit]) -> Edit:
     """Comments that the other edits would lose, as beside an `else`, go above the added code."""
-    written = "".join(edit.text for edit in (added, *others))
-    erased = (module.document.text[edit.start : edit.end] for edit in others if edit.path == module.path)
-    found = (match for code in erased for match in _STRING_OR_COMMENT.findall(code))
-    stray = [comment for comment in found if comment.startswith("#") and comment not in written]
+    before, after = Counter[str](), Counter(_comments(added.text))
+    for edit in (edit for edit in others if edit.path == module.path):
+        before.update(_comments(module.document.text[edit.start : edit.end]))
+        after.update(_comments(edit.text))
+    stray = list((before - after).elements())
     first = re.search(r"(?m)^[ \t]*(?=\S)", added.text)
     if not (stray and first):
         return added
     lines = "".join(f"{first[0]}{comment}\n" for comment in stray)
     return replace(added, text=added.text[: first.start()] + lines + added.text[first.start() :])
+
+
+def _comments(code: str) -> list[str]:
+    return [found.rstrip() for found in _STRING_OR_COMMENT.findall(code) if found.startswith("#")]
