@@ -149,7 +149,7 @@ def _carriers(nodes: list[Node], cut: Cut) -> tuple[set[Node], set[Node]]:
 
     def carries(node: Node) -> bool:
         copies = cut.rule == "variable-snapshot" and names.last(node.op) in PLAIN_COPIES
-        copies = copies and all(read.effect is not Effect.OP for read in node.inputs)
+        copies = copies and all(read.effect is not Effect.OP or read.writes for read in node.inputs)
         return node.effect is not Effect.STOP and (node.cut is None or node.op == "tf.constant" or copies)
 
     dependent: set[Node] = set()

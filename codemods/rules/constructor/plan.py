@@ -146,8 +146,8 @@ class Plan:
         if host and removal.reads_moved:
             raise NoFix
         for key in selection.inherited:
-            reads = selection.relatives.usage(key[1:]).reads
-            if any(read.method and read.method.name in CONSTRUCTORS for read in reads):
+            readers = (read.method for read in selection.relatives.usage(key[1:]).reads)
+            if any(method and method.name in CONSTRUCTORS for method in readers):
                 raise NoFix(f"another constructor both sets and reads `self{key}`")
 
         added, *reads = self._into(host, captures, removal) if host else [self._properties(captures, removal)]

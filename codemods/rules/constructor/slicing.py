@@ -288,7 +288,7 @@ class Slice:
                     )
                 if is_shared:
                     raise NoFix(f"`{key.replace('.', 'self.')}` is changed in place")
-        key = self.body.key(getattr(statement, "value", statement))
+        key = self.body.key(getattr(statement, "value", statement)) or ""
         if key and any(
             not (self.body.writes[w][key] or isinstance(w, ast.AugAssign))
             for w in self.body.later(key, statement)
