@@ -53,15 +53,16 @@ def check(
 
 @contextlib.contextmanager
 def _room_to_work() -> Iterator[None]:
-    """A walk nests deeply, and frequent collections would scan each syntax tree again and again."""
-    depth, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    """A walk nests deeply, and collects its garbage itself, between files, to scan each syntax tree only once."""
+    depth, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(depth, _STACK_DEPTH))
-    gc.set_threshold(400_000, 2, 4)
+    gc.disable()
     try:
         yield
     finally:
         sys.setrecursionlimit(depth)
-        gc.set_threshold(*thresholds)
+        if was_collecting:
+            gc.enable()
 
 
 def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:

@@ -34,9 +34,9 @@ from gradfix.codemods.flow.values import (
     alternatives,
 )
 
-# Steps after which calls are no longer entered. A whole program deserves more than a guess at one.
-_PROGRAM_BUDGET = 100_000
-_ENTRY_BUDGET = 8_000
+# Steps after which calls are no longer entered: at first, and at most. A program deserves more than a guess at one.
+_PROGRAM_BUDGET = (12_000, 150_000)
+_ENTRY_BUDGET = (3_000, 15_000)
 
 
 def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
@@ -48,11 +48,13 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
     script = "".join(module.lines_of(s) for s in module.tree.body if not isinstance(s, definitions))
     if triggers.REQUEST.search(script) or callers.mentions(script, names):
         m.main.lazy = False
+        first, most = (steps + 2 * len(module.document.text) for steps in _PROGRAM_BUDGET)
         with m.setting(at_top_level=True):
-            _start(m, lambda: statements.run_block(m, module.tree.body), budget=_PROGRAM_BUDGET)
+            _start(m, lambda: statements.run_block(m, module.tree.body), budget=(first, most))
     for function, cls in functions:
         if function not in m.entered or _skipped_its_request(m, function):
             _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
+    m.shallow = True
     if not triggers.is_graph_mode(module.document.text):
         for statement in statements_in(module.tree.body):
             if isinstance(statement, ast.ClassDef) and statement.bases:
@@ -71,9 +73,15 @@ def _skipped_its_request(m: Machine, function: callers.Definition) -> bool:
     )
 
 
-def _start(m: Machine, run: Callable[[], object], budget: int = _ENTRY_BUDGET) -> None:
-    m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = Frame(m.main, m.main.scope), (), budget, 0, None
-    m.open_loop_since = 0
+def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENTRY_BUDGET) -> None:
+    m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = (
+        Frame(m.main, m.main.scope),
+        (),
+        budget[0],
+        0,
+        None,
+    )
+    m.open_loop_since, m.steps_to_earn = 0, budget[1] - budget[0]
     m.forget_guards(0)
     try:
         run()
@@ -82,7 +90,7 @@ def _start(m: Machine, run: Callable[[], object], budget: int = _ENTRY_BUDGET) -
             if closure.syntax not in m.entered and triggers.REQUEST.search(
                 closure.namespace.module.lines_of(closure.syntax)
             ):
-                m.steps_left = max(m.steps_left, _ENTRY_BUDGET // 2)
+                m.steps_left = max(m.steps_left, _ENTRY_BUDGET[0])
                 calls.call(m, closure, calls.with_anything(m, closure.syntax))
     except (Exhausted, RecursionError):  # The requests seen so far still stand.
         m.gave_up = True

@@ -16,7 +16,8 @@ from gradfix.codemods.flow import (
     loops,
     operators,
 )
-from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.graph import Node, Reach
+from gradfix.codemods.flow.machine import Machine, contents
 from gradfix.codemods.flow.values import NONE, REST, Call, Const, Function, Items, Map, Seq, Value, constant
 
 
@@ -52,7 +53,8 @@ def _dict(m: Machine, syntax: ast.Dict) -> Value:
 
 
 def _call(m: Machine, syntax: ast.Call) -> Value:
-    callee = evaluate(m, syntax.func)
+    may_skip = m.shallow and imports.leads_to_other_module(m, syntax.func)
+    callee = None if may_skip else evaluate(m, syntax.func)
     call = Call(syntax)
     for argument in syntax.args:
         if isinstance(argument, ast.Starred):
@@ -72,7 +74,13 @@ def _call(m: Machine, syntax: ast.Call) -> Value:
                     call.spread += item.values if key is REST and isinstance(item, Items) else [item]
         else:
             call.spread.append(value)
-    return calls.call(m, callee, call)
+    if callee is None and not any(map(_may_hold_weight, contents(call.everything(), objects=False))):
+        return calls.unseen(m, call, Reach.ESCAPED)
+    return calls.call(m, callee or evaluate(m, syntax.func), call)
+
+
+def _may_hold_weight(value: Value) -> bool:
+    return value.from_variable if isinstance(value, Node) else calls.is_callable(value)
 
 
 def _conditional(m: Machine, syntax: ast.IfExp) -> Value:

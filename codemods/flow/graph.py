@@ -151,6 +151,7 @@ class Node(Value):
     deferral: Deferral | None = None
     gradient: Gradient | None = None
     after_gradient = False
+    from_variable = False
     escaped = False
     is_global = False
     holds_weights = False  # An unknown object whose weights were asked for.

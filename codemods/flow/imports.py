@@ -47,6 +47,22 @@ def look_up(m: Machine, name: str, at: ast.AST) -> Value:
     return found
 
 
+def leads_to_other_module(m: Machine, callee: ast.expr) -> bool:
+    """Whether a dotted name starts with a top-level import of something other than a known library."""
+    while isinstance(callee, ast.Attribute):
+        callee = callee.value
+    if not isinstance(callee, ast.Name) or (callee.id in m.frame.scope.slots and m.frame.function):
+        return False
+    binders = m.frame.namespace.module.bindings.get(callee.id, ())
+    if len(binders) != 1 or not isinstance(statement := binders[0], (ast.Import, ast.ImportFrom)):
+        return False
+    if isinstance(statement, ast.ImportFrom) and statement.level:
+        return callee.id not in ("tf", "keras")
+    dotted = statement.module or "" if isinstance(statement, ast.ImportFrom) else statement.names[0].name
+    known = names.library_root(dotted) or dotted.partition(".")[0] in sys.stdlib_module_names
+    return not known and callee.id not in ("tf", "keras")
+
+
 def resolved(m: Machine, value: Value) -> Value:
     value = m.narrow(value)
     if not isinstance(value, Import):

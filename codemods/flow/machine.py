@@ -41,7 +41,7 @@ from gradfix.codemods.options import Evidence
 
 Journal = dict[tuple[int, Any], tuple[Slots, Any, Value | None]]
 CONTENT = "<content>"  # What was last stored in a variable, or handed to an unknown object.
-_OVERDRAFT = 5_000  # Steps in which to finish the functions already entered.
+_OVERDRAFT = 3_000  # Steps in which to finish the functions already entered.
 
 
 class Exhausted(Exception):
@@ -58,7 +58,8 @@ class Machine:
         self.namespaces: dict[Path, Namespace] = {main.path: self.main}
         self.frame = Frame(self.main, self.main.scope)
         self.time = 1
-        self.steps_left = 0
+        self.steps_left = self.steps_to_earn = 0
+        self.shallow = False  # Other modules matter only where a weight is handed to them.
         self.loop_depth = 0
         self.open_loop_since = 0  # The serial of the first list made in a loop of unknown length.
         self.at_top_level = False
@@ -86,6 +87,12 @@ class Machine:
         self.steps_left -= steps
         if self.steps_left < -_OVERDRAFT:
             raise Exhausted
+
+    def earn(self, steps: int) -> None:
+        """A walk that meets variables and tapes is worth more steps than one that reads settings."""
+        steps = min(steps, self.steps_to_earn) if self.steps_left > 0 else 0
+        self.steps_left += steps
+        self.steps_to_earn -= steps
 
     def tick(self) -> int:
         self.time += 1
@@ -177,12 +184,16 @@ class Machine:
                 node.varies = parent.varies
             if parent.symbolic:
                 node.symbolic = True
+            if parent.from_variable:
+                node.from_variable = True
             if parent.after_gradient:
                 node.after_gradient = True
             if parent.gradient and effect is Effect.OP:
                 self.use(parent, node.site)
         if self.symbolic and effect is not Effect.PASS:
             node.symbolic = True
+        if self.tapes and node.from_variable and effect is Effect.OP:
+            self.earn(30)
         if self.deferral:
             node.deferral = self.deferral
         if self.custom_gradient:
@@ -277,6 +288,7 @@ class Machine:
         for group, side in zip(groups, sides, strict=True):
             group.symbolic = any(node.symbolic for node in side)
         either.symbolic = groups[0].symbolic or groups[1].symbolic
+        either.from_variable = any(node.from_variable for side in sides for node in side)
         either.after_gradient = any(node.after_gradient for side in sides for node in side)
         return [either]
 

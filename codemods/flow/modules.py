@@ -15,7 +15,7 @@ from gradfix.codemods.source.project import Project
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
-_CACHED_CHARACTERS = 2_500_000
+_CACHED_CHARACTERS = 700_000
 
 
 class Module:

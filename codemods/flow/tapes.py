@@ -41,6 +41,7 @@ def create(m: Machine, call: Call) -> Tape:
 def start(m: Machine, tape: Tape, at: ast.AST) -> None:
     tape.blocks.append(Block(m.site(at), m.tick()))
     m.tapes = (*m.tapes, tape)
+    m.earn(0 if m.shallow else 2_000)
 
 
 def stop(m: Machine, tape: Tape) -> None:

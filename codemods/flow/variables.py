@@ -47,6 +47,8 @@ def trainability(value: Value | None, call: Call) -> bool | None:
 def new(m: Machine, at: ast.AST, op: str, trainable: bool | None = True) -> Node:
     variable = m.node(op, at, (), Kind.VARIABLE, Effect.PASS)
     variable.trainable, variable.is_global = trainable, m.at_top_level
+    variable.from_variable = True
+    m.earn(150)
     return variable
 
 

@@ -1,5 +1,6 @@
 """Walk one file, and hand what the walk shows to the rules."""
 
+import gc
 import importlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from gradfix.codemods.options import Options
 from gradfix.codemods.source.project import Project
 from gradfix.codemods.source.suppression import is_suppressed
 
+_YOUNG_OBJECTS = 150_000
+
 
 class Runner:
     def __init__(self, project: Project, options: Options, silent: frozenset[Path] = frozenset()) -> None:
@@ -22,6 +25,8 @@ class Runner:
 
     def report_from(self, path: Path) -> Report:
         """The findings, in any file, of the walk that starts in this one."""
+        if gc.get_count()[0] > _YOUNG_OBJECTS:
+            gc.collect(0)
         try:
             document = self._modules.document(path)
             text = document.text
