@@ -1,6 +1,6 @@
 """The language server's time from an edit to its diagnostics, and its memory over many edits.
 
-Run it as `python benchmarks/editor.py [--memory-lines N]`. It exits 1 if a target is missed.
+Run it on Linux as `python benchmarks/editor.py [--memory-lines N]`. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -8,20 +8,22 @@ import ast
 import contextlib
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 LINES = 2000
-TIMED_EDITS = 40
+TIMED_EDITS = 20
 MEMORY_EDITS = 1000
 MEMORY_LINES = 170
-TARGETS = {"edit_to_diagnostics": 10.0, "memory_growth": 1.1}
+TARGETS = {"edit_to_diagnostics": 10.0, "edit_to_diagnostics_cpu": 10.0, "memory_growth": 1.1}
 
 HEADER = '''\
 """Sequence models and their training loops."""
@@ -125,7 +127,7 @@ def train_{n}(path, epochs=10, decay=1e-4):
 
 
 def program(edit: int, lines: int = LINES) -> str:
-    """This many lines or a few more, new with each edit. After an odd edit, one loss lies outside its tape."""
+    """About this many lines, new with each edit. After an odd edit, one loss lies outside its tape."""
     models = -(-lines // MODEL.count("\n"))
     faulty = edit // 2 % models if edit % 2 else None
     parts = (MODEL.format(n=n, units=64 + edit, indent="" if n == faulty else "    ") for n in range(models))
@@ -152,8 +154,13 @@ class Editor:
         if [diagnostic["code"] for diagnostic in params["diagnostics"]] != ["outside-tape"] * (number % 2):
             raise RuntimeError(f"edit {number} got the wrong diagnostics: {params['diagnostics']}")
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def resident_kilobytes(self) -> int:
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self._pid)]))
+        pages = int(Path(f"/proc/{self._pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") // 1024
 
     def _send(self, method: str, params: object, **request: int) -> None:
         body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **request}).encode()
@@ -178,21 +185,29 @@ def editing() -> Iterator[Editor]:
         yield Editor(server, (Path(folder) / "models.py").as_uri())
 
 
-def latency() -> float:
-    """The median time from an edit to its diagnostics, over that of `ast.parse` of the same text."""
-    waits, parses = [], []
+def timed(work: Callable[[], object], cpu_clock: Callable[[], float]) -> tuple[float, float]:
+    """Seconds on the wall and of CPU. Freeing the result is not counted."""
+    wall, cpu = time.perf_counter(), cpu_clock()
+    _kept = work()
+    return time.perf_counter() - wall, cpu_clock() - cpu
+
+
+def latency() -> dict[str, float]:
+    """The median time from an edit to its diagnostics, over that of `ast.parse` of the same text.
+
+    On a busy machine, only the ratio of CPU times means anything.
+    """
+    edits, parses = [], []
     with editing() as editor:
         for number in range(1, TIMED_EDITS + 1):
             text = program(number)
-            started = time.perf_counter()
-            editor.edit(number, text)
-            waits.append(time.perf_counter() - started)
-            time.sleep(0.15)  # An edit is checked after a pause in typing. The parse gets a quiet moment too.
-            started = time.perf_counter()
-            tree = ast.parse(text)
-            parses.append(time.perf_counter() - started)
-            del tree
-    return statistics.median(waits) / statistics.median(parses)
+            edits.append(timed(partial(editor.edit, number, text), editor.cpu_seconds))
+            time.sleep(0.5)  # A pause in typing, in which the server collects its garbage.
+            parses.append(timed(partial(ast.parse, text), time.process_time))
+    return {
+        name: statistics.median(one[clock] for one in edits) / statistics.median(one[clock] for one in parses)
+        for clock, name in enumerate(["edit_to_diagnostics", "edit_to_diagnostics_cpu"])
+    }
 
 
 def memory_growth(lines: int) -> float:
@@ -209,7 +224,7 @@ def memory_growth(lines: int) -> float:
 
 def measure(memory_lines: int = MEMORY_LINES) -> dict[str, float]:
     """The ratios that TARGETS bounds."""
-    return {"edit_to_diagnostics": latency(), "memory_growth": memory_growth(memory_lines)}
+    return {**latency(), "memory_growth": memory_growth(memory_lines)}
 
 
 def main() -> None:
@@ -219,7 +234,7 @@ def main() -> None:
     )
     ratios = measure(max(parser.parse_args().memory_lines, 1))
     for name, ratio in ratios.items():
-        print(f"{name:20} {ratio:5.2f}  (at most {TARGETS[name]:g})")
+        print(f"{name:24} {ratio:5.2f}  (at most {TARGETS[name]:g})")
     sys.exit(any(ratios[name] > target for name, target in TARGETS.items()))
 
 

@@ -42,7 +42,7 @@ def repair_in_neovim(path, way):
 
 
 def test_a_broken_fixture_is_repaired_saved_and_then_verifies(project):
-    fixture = ROOT / "fixtures/outside-tape/FIXTURE.py"
+    fixture = ROOT / "fixtures/outside-tape/loss_after_block.py"
     path = Path(shutil.copy(fixture, project))
     cut = repair_in_neovim(path, "quick fix")
     assert cut["rule"] == "outside-tape"
