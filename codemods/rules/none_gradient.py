@@ -10,7 +10,7 @@ from gradfix.codemods.findings import Edit, Finding, Fix, Related
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.graph import Effect, Node, Request, Site, Use
 from gradfix.codemods.flow.tapes import REQUESTS
-from gradfix.codemods.rules.accumulators import mentions
+from gradfix.codemods.rules import mentions
 from gradfix.codemods.rules.idle import skipping
 from gradfix.codemods.rules.idle.consumers import Consumers, fails_on_none
 from gradfix.codemods.rules.idle.zeros import Zeros

@@ -170,6 +170,29 @@ def forward():
 STEPS
 print(total.numpy())
 """,
+    "beside an unrelated traced function": """
+@tf.function
+def double(x):
+    return 2 * x
+total = tf.Variable(0.0)
+def add(x):
+    total.assign_add((w * x) ** 2)
+def forward():
+    total.assign(0.0)
+    add(xs[0])
+    add(double(xs[1]))
+    return total / 2
+STEPS
+""",
+    "a name that was a counter first": """
+total = tf.Variable(0)
+total.assign_add(1)
+print(isinstance(total, tf.Variable))
+total = tf.Variable(0.0)
+with tf.GradientTape() as tape:
+    total.assign_add(w * w)
+report(total, tape.gradient(total, w))
+""",
     "reset after the step": """
 total = tf.Variable(0.0)
 for _ in range(2):
@@ -319,6 +342,21 @@ STEPS
 }
 
 UNSAFE = {
+    "a Keras weight under mixed precision": """
+class Net(tf.keras.Model):
+    def __init__(self):
+        super().__init__(dtype="mixed_float16")
+        self.total = self.add_weight(name="total", shape=(), initializer="zeros", trainable=False)
+    def call(self, inputs):
+        self.total.assign(0.0)
+        for _ in range(2):
+            self.total.assign_add(w * w)
+        return tf.cast(self.total * inputs, tf.float32)
+net = Net()
+def forward():
+    return net(xs[1])
+STEPS
+""",
     "beside a moving average": """
 scale = tf.Variable(1.0)
 def forward():

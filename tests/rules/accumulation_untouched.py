@@ -103,6 +103,23 @@ def forward():
 STEPS
 """,
     ),
+    "a traced function reads it": (
+        "returning it",
+        """
+total = tf.Variable(0.0)
+def add(x):
+    total.assign_add((w * x) ** 2)
+def doubled():
+    return 2 * total
+show = tf.function(doubled)
+def forward():
+    total.assign(0.0)
+    add(xs[0])
+    return total / 2
+STEPS
+print(show())
+""",
+    ),
     "written in a lambda": (
         "returning it",
         """

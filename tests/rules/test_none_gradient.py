@@ -224,3 +224,15 @@ def test_only_the_gradient_in_use_is_read(update, steps):
         f"    grads = tape.gradient(loss, ws)\n    {update}\n"
     )
     assert findings(text) == []
+
+
+def test_a_method_of_the_gradient_is_not_what_gets_tested():
+    text = """\
+        import tensorflow as tf
+        def step(model, optimizer, x):
+            with tf.GradientTape() as tape:
+                loss = model(x)
+            grads = [g.numpy() * 2 for g in tape.gradient(loss, model.trainable_variables)]
+            optimizer.apply_gradients(zip(grads, model.trainable_variables))
+    """
+    assert "[None if g is None else g.numpy() * 2 for" in fixed(text, **WIDE)

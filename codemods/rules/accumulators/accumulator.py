@@ -14,15 +14,11 @@ from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind, Node, Request, Site, ancestry
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.rules.accumulators import mentions, writes
+from gradfix.codemods.rules import mentions
+from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.accumulators.writes import Write
 
-_TRACING = re.compile(r"\.function\b|@function\b|\.fit\(|def train_step\(self, \w+\)")
-_OTHER_PRECISION = re.compile(r"mixed_precision|float16|float64")
-
-
-def has_tracing(module: Module) -> bool:
-    return bool(_TRACING.search(module.document.text))
+_OTHER_PRECISION = re.compile(r"mixed_|float16|float64")
 
 
 @dataclass
@@ -181,16 +177,15 @@ class Accumulator:
         )
 
     @property
-    def may_be_traced(self) -> bool:
-        """Keras 3 traces a layer's first call even in an eager program."""
-        frames = (site.frame for node in self.stores for site in node.site.stack())
-        in_layer = any(
-            getattr(frame.receiver, "family", "") in ("layer", "model")
-            and frame.function
-            and frame.function.name == "call"
-            for frame in frames
-        )
-        return in_layer or any(map(has_tracing, self.modules))
+    def is_plain(self) -> bool:
+        """Whether a tensor is sure to hold the same values. Replicas may combine their writes."""
+        keywords = {keyword.arg for keyword in getattr(self.made.syntax, "keywords", ())}
+        return self.restarts_for_sure and not self.is_autocast and "aggregation" not in keywords
+
+    @property
+    def is_autocast(self) -> bool:
+        """Under mixed precision a weight is read in a lower precision than it is stored in."""
+        return self.casts and any("mixed_" in module.document.text for module in self.modules)
 
     @property
     def casts(self) -> bool:

@@ -6,8 +6,8 @@ import ast
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions, writes
+from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.accumulators.writes import Obstacle
 
 

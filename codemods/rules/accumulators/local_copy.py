@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Edit
-from gradfix.codemods.flow.modules import Module, statements_in
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions, reads, writes
+from gradfix.codemods.flow.modules import Module
+from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.accumulators import reach, reads, writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
 from gradfix.codemods.rules.accumulators.writes import Obstacle, Write
 
@@ -38,9 +38,7 @@ class LocalCopy:
             raise Obstacle
         self._confirm_undisturbed()
         self._name = self._fresh_name(taken)
-        self.plan = Plan(
-            safe=accumulator.restarts_for_sure and not accumulator.is_source, keeps_variable=True
-        )
+        self.plan = Plan(safe=accumulator.is_plain and not accumulator.is_source, keeps_variable=True)
         self._rewrite_reads()
         self._rewrite_writes()
         taken.add(self._name)
@@ -159,25 +157,14 @@ class LocalCopy:
 
     def _functions(self, *, writing: bool) -> set[str]:
         """The other functions that read the variable, or that write it, and all that call them."""
-        functions = [
-            (module, statement)
-            for module in self._accumulator.modules
-            for statement in statements_in(module.tree.body, nested=True)
-            if isinstance(statement, ast.FunctionDef)
-            and statement.name not in ("__init__", "build")
-            and statement not in mentions.ancestors(self._module, self._scope)
-        ]
+        own = set(mentions.ancestors(self._module, self._scope))
+        functions = [pair for pair in reach.functions_in(self._accumulator.modules) if pair[1] not in own]
         found = {
             function.name
             for module, function in functions
             if any(not writing or writes.to(module, node) for node in self._spelled_in(module, function))
         }
-        while (
-            more := {f.name for _, f in functions if not found.isdisjoint(map(mentions.word, ast.walk(f)))}
-            - found
-        ):
-            found |= more
-        return found
+        return reach.with_callers(found, functions)
 
     def _reaches(self, functions: set[str], statements: list[ast.stmt]) -> bool:
         for node in (node for statement in statements for node in ast.walk(statement)):
@@ -191,7 +178,7 @@ class LocalCopy:
         checker = reads.Reads(accumulator)
         in_reset = set(ast.walk(self._reset.call)) if self._reset else set()
         for mention in self._mentions:
-            call = reads.call_around(module, mention)
+            call = mentions.call_around(module, mention)
             stays = mentions.word(module.parents[mention]) in _METADATA or (
                 call and mentions.word(call.func) == "watch"
             )
@@ -219,9 +206,12 @@ class LocalCopy:
         span = statements[: statements.index(last) + 1]
         # Storing back once is enough, unless something could look at the variable or leave before then.
         each_time = self._reaches(self._functions(writing=False), span) or any(map(_may_leave, span))
+        tf, imports = editing.tensorflow_alias(module, self._region[0])
         store = f"{self._spelling}.assign({self._name})"
+        if accumulator.is_autocast:
+            store = f"{self._spelling}.assign({tf}.cast({self._name}, {self._spelling}.dtype))"
+            edits += imports
         if not self._reset:
-            tf, imports = editing.tensorflow_alias(module, self._region[0])
             copy = f"{self._name} = {tf}.convert_to_tensor({self._spelling})"
             edits[:0] = [*imports, editing.insert_before(module, self._region[0], copy)]
         for write in self._writes:

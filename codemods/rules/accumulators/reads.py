@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module, statements_in
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions, writes
+from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator
 from gradfix.codemods.rules.accumulators.writes import Obstacle
 
@@ -21,12 +21,6 @@ _REQUESTS = frozenset({"gradient", "jacobian", "batch_jacobian"})
 _COLLECTS = frozenset({"append", "extend", "insert", "add", "update", "setdefault", "put"})
 _PASSES_ON = frozenset({"zip", "enumerate", "list", "tuple", "dict", "reversed", "sorted"})
 _GROUPS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Starred, ast.BoolOp, ast.IfExp)
-
-
-def call_around(module: Module, argument: ast.AST) -> ast.Call | None:
-    parent = module.parents[argument]
-    parent = module.parents[parent] if isinstance(parent, ast.keyword) else parent
-    return parent if isinstance(parent, ast.Call) and parent.func is not argument else None
 
 
 class Reads:
@@ -46,7 +40,7 @@ class Reads:
         holder: ast.AST = mention
         while isinstance(module.parents[holder], _GROUPS):
             holder = module.parents[holder]
-        call = call_around(module, holder)
+        call = mentions.call_around(module, holder)
         collected = (
             call and mentions.word(call.func) in _COLLECTS and not mentions.library_name(module, call.func)
         )
@@ -77,7 +71,7 @@ class Reads:
         elif isinstance(parent, ast.Return):
             for caller, call in self._calls_of(editing.enclosing(module, parent)):
                 self._follow(caller, call, index)
-        elif isinstance(value, ast.expr) and (around := call_around(module, value)):
+        elif isinstance(value, ast.expr) and (around := mentions.call_around(module, value)):
             self._argument(module, around, value)
 
     def _attribute(self, module: Module, attribute: ast.Attribute) -> None:

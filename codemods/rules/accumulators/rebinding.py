@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from gradfix.codemods.flow.modules import Module, statements_in
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import holders, mentions, reads, writes
-from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan, has_tracing
+from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.accumulators import holders, reach, reads, writes
+from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
 from gradfix.codemods.rules.accumulators.writes import Obstacle, Write
 
 _RUNS_CALLBACK_AT_ONCE = ("tf.cond", "tf.while_loop", "tf.map_fn")
@@ -17,14 +17,18 @@ class Rebinding:
     """Raises Obstacle. `is_shared` says that other functions hold the variable from step to step."""
 
     def __init__(self, accumulator: Accumulator) -> None:
-        self.plan = Plan(safe=accumulator.restarts_for_sure)
+        self.plan = Plan(safe=accumulator.is_plain)
         self.is_shared = False
         self._accumulator = accumulator
         self._modules = accumulator.flow.modules
         self._reads = reads.Reads(accumulator)
         self._bindings: set[tuple[ast.AST, str]] = set()
         self._helpers: set[ast.FunctionDef] = set()
+        self._on_path = {
+            node.writes.site.syntax for cut in accumulator.flow.cuts for node in cut.nodes if node.writes
+        }
         self._writes: list[Write] = []
+        self._loads: list[tuple[Module, ast.expr]] = []
         self._kept: list[tuple[Module, ast.expr]] = []
         if accumulator.is_source:
             raise Obstacle
@@ -41,7 +45,8 @@ class Rebinding:
             raise Obstacle
         for owner, kept in self._kept:
             self.plan.safe &= reads.stays_current(accumulator, owner, kept, self._writes)
-        if self.is_shared and accumulator.may_be_traced:
+        involved = list(dict.fromkeys([*accumulator.modules, *(owner for owner, _ in self._loads)]))
+        if self.is_shared and reach.may_be_traced(self._loads, involved):
             raise Obstacle  # A traced function would freeze the tensor, or leak one of its own.
         self.plan.edits += self._reads.edits
 
@@ -98,9 +103,7 @@ class Rebinding:
                 None,
             }
             found = [node for node in found if _class_of(user, node) not in strangers]
-            if (found and has_tracing(user)) or (
-                strangers and any(_class_of(user, node) is None for node in found)
-            ):
+            if strangers and any(_class_of(user, node) is None for node in found):
                 raise Obstacle
             made = self._create(user, [node for node in found if not isinstance(node.ctx, ast.Load)])
             is_container = made if is_container is None else is_container
@@ -121,6 +124,8 @@ class Rebinding:
                     for s in request.sources
                 ):
                     raise Obstacle
+                if call is value and call not in self._on_path and not self._helpers:
+                    raise Obstacle  # The name also serves a counter or a log, which stays a variable.
                 self.plan.edits += writes.creation(module, call)
                 containers.add(call is not value)
             if not made and not self._gives_tensor(module, target, value):
@@ -143,6 +148,7 @@ class Rebinding:
 
     def _load(self, module: Module, mention: ast.expr, *, is_container: bool) -> bool:
         """Returns whether the mention becomes an assignment."""
+        self._loads.append((module, mention))
         parent = module.parents[mention]
         if is_container and isinstance(parent, ast.Subscript) and parent.value is mention:
             if not isinstance(parent.ctx, ast.Load) or any(
@@ -188,7 +194,7 @@ class Rebinding:
             raise Obstacle
         for node in ast.walk(editing.enclosing(module, function)):
             if isinstance(node, ast.Name) and node.id == function.name:
-                call = reads.call_around(module, node)
+                call = mentions.call_around(module, node)
                 callee = mentions.library_name(module, call.func) if call else None
                 if call and callee not in _RUNS_CALLBACK_AT_ONCE:
                     raise Obstacle  # `Dataset.map` and the like trace the function.
@@ -201,7 +207,7 @@ class Rebinding:
 
     def _helper_given(self, module: Module, mention: ast.expr) -> tuple[Module, ast.FunctionDef, str] | None:
         """The function, and its parameter, through which this argument is written."""
-        call = reads.call_around(module, mention)
+        call = mentions.call_around(module, mention)
         callees = self._reads.callees(module, call) if call else []
         for owner, function in callees:
             assert call
@@ -220,7 +226,7 @@ class Rebinding:
         for mention in mentions.of_binding(module, function, name) if function not in inside else ():
             if writes.to(module, mention):
                 return True
-            call = reads.call_around(module, mention)
+            call = mentions.call_around(module, mention)
             for owner, callee in self._reads.callees(module, call) if call else ():
                 assert call
                 parameter = mentions.parameter_for(
@@ -304,7 +310,7 @@ class Rebinding:
 
 def _needless_watch(module: Module, mention: ast.expr) -> ast.stmt | None:
     """`tape.watch(total)`, unless a comment would go with it."""
-    call = reads.call_around(module, mention)
+    call = mentions.call_around(module, mention)
     statement = module.parents[call] if call and mentions.word(call.func) == "watch" else None
     return statement if isinstance(statement, ast.Expr) and "#" not in module.lines_of(statement) else None
 

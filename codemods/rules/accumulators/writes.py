@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow import names
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions
+from gradfix.codemods.rules import editing, mentions
 
 _METHODS = {"assign": "", "assign_add": "+", "assign_sub": "-"}
 _FUNCTIONS = {
@@ -153,7 +152,7 @@ def _arithmetic(write: Write, name: str, like: str, *, is_tensor: bool, casts: b
     elif not (write.operator or is_tensor or _makes_a_tensor(module, value)):
         wrapper = "constant" if is_literal(value) else "convert_to_tensor"
     if wrapper:
-        extra = f", dtype={like}.dtype"
+        extra = f", dtype={name if write.operator else like}.dtype"
         return [*imports, *_rewrap(module, call, value, f"{before}{tf}.{wrapper}", extra, brackets=True)]
     binds_tightly = (
         isinstance(value, (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Constant))

@@ -19,17 +19,8 @@ _NEUTRAL_SETTINGS = frozenset(
     {0, "learning_rate", "lr", "name", "nesterov", "clipnorm", "clipvalue", "global_clipnorm"}
 )
 _COMBINING = (
-    "reduce_",
-    "norm",
-    "global_norm",
-    "l2_loss",
-    "concat",
-    "stack",
-    "sum",
-    "mean",
-    "max",
-    "add_n",
-    "tensordot",
+    *("reduce_", "norm", "global_norm", "l2_loss", "sum", "mean", "tensordot"),
+    *("concat", "stack", "parallel_stack", "dynamic_stitch", "add_n", "accumulate_n"),
 )
 
 
@@ -201,7 +192,7 @@ class Consumers:
     @cached_property
     def _out_of_sight(self) -> list[Node]:
         """A variable's gradients that go to code which the walk did not see, and so perhaps to Adam."""
-        nodes = [node for node in self._origins if node.escaped]
+        nodes = [node for node in self._origins if node.escaped and node.kind is not Kind.ARRAY]
         for run in self.runs:
             for site in run.site.stack():
                 function, caller = site.frame.function, site.frame.caller
@@ -270,9 +261,16 @@ class Consumers:
 
     def may_be_none(self, syntax: ast.AST) -> bool:
         """Whether a name or an item is a single value that may be None."""
-        return isinstance(syntax, (ast.Name, ast.Subscript, ast.Attribute)) and any(
-            isinstance(value, Node) and (value.gradient in self.doubtful or value in self.on_the_way)
-            for value in self.values_of(syntax)
+        values = (
+            self.values_of(syntax) if isinstance(syntax, (ast.Name, ast.Subscript, ast.Attribute)) else []
+        )
+        # The `.numpy` of a gradient is not the gradient, and nor is a list of unknown length.
+        lists = {run.sources_value for run in self.runs if getattr(run.sources_value, "weights_of", None)}
+        nodes = [value for value in values if isinstance(value, Node) and not value.attribute]
+        return any(
+            (node.gradient in self.doubtful or node in self.on_the_way)
+            and not (node.op == "gradient" and node.gradient and node.gradient.source in lists)
+            for node in nodes
         )
 
     def operands(self, syntax: ast.AST) -> list[ast.expr]:
@@ -301,7 +299,7 @@ class Consumers:
 
         A sum over several steps does not count: zeros are what it means.
         """
-        flow, passed = self.flow, set(self.handed_on)
+        flow = self.flow
         unused = {
             (cut.request.site.syntax, source)
             for cut in flow.cuts_of("unused-source")
@@ -313,7 +311,7 @@ class Consumers:
         }
         ours = {gradient for run in self.runs for gradient in run.gradients.values()}
         for use in self.stateful:
-            reached = set() if use.node in passed else self._gradients_behind(use.node)
+            reached = set() if self.origins(use.node) else self._gradients_behind(use.node)
             for source in {gradient.source for gradient in reached & self.doubtful}:
                 own = {gradient for gradient in reached if gradient.source is source}
                 if len(own & ours) == 1 and (len(own) == 1 or own <= missing):

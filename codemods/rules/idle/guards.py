@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from gradfix.codemods.flow.graph import Site
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions
+from gradfix.codemods.rules import editing, mentions
 
 _LEAVES = (ast.Continue, ast.Break, ast.Return, ast.Raise)
 _CAUGHT = ("Exception", "TypeError", "ValueError", "AttributeError")

@@ -7,8 +7,8 @@ import ast
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.graph import Site, Use
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions, reads, writes
+from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.idle.consumers import Consumers
 
 _SUMS = frozenset({"sum", "add_n", "reduce_sum", "global_norm"})
@@ -45,7 +45,7 @@ def element_of(site: Site) -> ast.AST:
     module, syntax = site.module, site.syntax
     while True:
         parent = module.parents[syntax]
-        call = reads.call_around(module, syntax)
+        call = mentions.call_around(module, syntax)
         if (
             isinstance(parent, (ast.BinOp, ast.UnaryOp, ast.Attribute))
             or getattr(parent, "func", None) is syntax
@@ -149,7 +149,7 @@ def comprehension_of(use: Use) -> ast.ListComp | ast.GeneratorExp | ast.DictComp
 def is_summed(consumers: Consumers, use: Use) -> bool:
     """Whether leaving the gradient out of its comprehension is the same as a zero."""
     module, loop = use.site.module, comprehension_of(use)
-    call = reads.call_around(module, loop) if loop else None
+    call = mentions.call_around(module, loop) if loop else None
     if not call or isinstance(loop, ast.DictComp) or loop is None:
         return False
     return mentions.word(call.func) in _SUMS and _vanishes(consumers, loop.elt, [])
@@ -177,7 +177,7 @@ def drop_from_report(consumers: Consumers, use: Use, need_none: list[Site]) -> l
     if any(site.syntax in parts for site in need_none):
         return None
     if loop := comprehension_of(use):
-        call = reads.call_around(module, loop)
+        call = mentions.call_around(module, loop)
         unordered = isinstance(loop, ast.DictComp) or (call and mentions.word(call.func) in _UNORDERED)
         return leave_out(consumers, use) if unordered else None
     collects = any(mentions.word(part) in _BUILDS_A_LIST for part in parts)

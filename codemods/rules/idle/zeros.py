@@ -9,8 +9,7 @@ from gradfix.codemods.flow import containers
 from gradfix.codemods.flow.graph import Kind, Node, Site, Use
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.flow.values import Seq, Value, alternatives
-from gradfix.codemods.rules import editing
-from gradfix.codemods.rules.accumulators import mentions
+from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.idle.consumers import Consumers
 
 _PURE_CALLS = frozenset({"list", "tuple", "values", "watched_variables", "flatten"})

@@ -29,6 +29,12 @@ def statement_of(module: Module, syntax: ast.AST) -> ast.stmt:
     return next(node for node in ancestors(module, syntax) if isinstance(node, ast.stmt))
 
 
+def call_around(module: Module, argument: ast.AST) -> ast.Call | None:
+    parent = module.parents[argument]
+    parent = module.parents[parent] if isinstance(parent, ast.keyword) else parent
+    return parent if isinstance(parent, ast.Call) and parent.func is not argument else None
+
+
 def position(syntax: ast.AST) -> tuple[int, int]:
     return vars(syntax)["lineno"], vars(syntax)["col_offset"]
 
