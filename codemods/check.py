@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from gradfix.codemods.source.project import Project
 
 # In a run of this size every target is parsed, so that each syntax error is reported.
 _ALWAYS_PARSED = 50
+_SHORT_RUN = 8
 _STACK_DEPTH = 3000
 
 
@@ -53,7 +54,7 @@ def check(
 
 @contextlib.contextmanager
 def _room_to_work() -> Iterator[None]:
-    """A walk nests deeply, and collects its garbage itself, between files, to scan each syntax tree only once."""
+    """A walk nests deeply. A long run collects its garbage itself, between files."""
     depth, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(depth, _STACK_DEPTH))
     gc.disable()
@@ -74,14 +75,18 @@ def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
     return document.problems
 
 
-def _walk(project: Project, options: Options, chosen: candidates.Selection) -> Iterable[Report]:
+def _walk(project: Project, options: Options, chosen: candidates.Selection) -> Iterator[Report]:
     if not chosen.roots:
-        return ()
+        return
     from gradfix.codemods.rules.runner import Runner
 
-    return workers.spread(
-        Runner(project, options, chosen.silent).report_from, sorted(chosen.roots), options.jobs, chunk=16
-    )
+    is_long = len(chosen.roots) > _SHORT_RUN
+    runner = Runner(project, options, chosen.silent, tidies=is_long)
+    try:
+        yield from workers.spread(runner.report_from, sorted(chosen.roots), options.jobs, chunk=8)
+    finally:
+        if is_long:
+            gc.unfreeze()
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:

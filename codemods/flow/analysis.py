@@ -70,6 +70,12 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
     if not request.sources:
         return 0
     paths = Paths(request)
+    if (
+        request.style == "library"
+        and request.sources[0].from_variable
+        and not any(n.from_variable for n in paths.labels)
+    ):
+        return 0
     watching = sources.Watching(paths)
     late_watches = watching.label_late_uses()
     arrivals = paths.follow(paths.assumed)

@@ -51,13 +51,25 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
         first, most = (steps + 2 * len(module.document.text) for steps in _PROGRAM_BUDGET)
         with m.setting(at_top_level=True):
             _start(m, lambda: statements.run_block(m, module.tree.body), budget=(first, most))
+    asked_in: set[ast.ClassDef] = set()
     for function, cls in functions:
+        if (
+            cls
+            and function not in m.entered
+            and cls in asked_in
+            and not triggers.REQUEST.search(module.lines_of(function))
+        ):
+            continue  # One more way to a tape of this class that has been seen already.
+        before = len(m.requests)
         if function not in m.entered or _skipped_its_request(m, function):
             _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
+        if cls and len(m.requests) > before:
+            asked_in.add(cls)
     m.shallow = True
+    trained = _trained_classes(m)
     if not triggers.is_graph_mode(module.document.text):
         for statement in statements_in(module.tree.body):
-            if isinstance(statement, ast.ClassDef) and statement.bases:
+            if isinstance(statement, ast.ClassDef) and statement.bases and statement not in trained:
                 _start(m, lambda: _drive_class(m, statement))  # noqa: B023
 
 
@@ -71,6 +83,15 @@ def _skipped_its_request(m: Machine, function: callers.Definition) -> bool:
         and function.lineno <= caller.syntax.lineno <= (function.end_lineno or 0)
         for caller in asked
     )
+
+
+def _trained_classes(m: Machine) -> set[ast.ClassDef]:
+    """The classes whose weights, or whose sublayers' weights, a real request has asked for."""
+    sites = {
+        source.site for request in m.requests for source in request.sources if source.kind is Kind.VARIABLE
+    }
+    makers = (site.frame.receiver for site in sites)
+    return {maker.cls.syntax for maker in makers if isinstance(maker, Instance) and maker.cls}
 
 
 def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENTRY_BUDGET) -> None:

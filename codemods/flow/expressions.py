@@ -18,7 +18,21 @@ from gradfix.codemods.flow import (
 )
 from gradfix.codemods.flow.graph import Node, Reach
 from gradfix.codemods.flow.machine import Machine, contents
-from gradfix.codemods.flow.values import NONE, REST, Call, Const, Function, Items, Map, Seq, Value, constant
+from gradfix.codemods.flow.values import (
+    NONE,
+    REST,
+    Call,
+    Const,
+    Function,
+    Instance,
+    Items,
+    Map,
+    Seq,
+    Value,
+    constant,
+)
+
+_AS_THEY_ARE = frozenset({Node, Instance})
 
 
 def evaluate(m: Machine, syntax: ast.expr) -> Value:
@@ -27,6 +41,11 @@ def evaluate(m: Machine, syntax: ast.expr) -> Value:
     value = handler(m, syntax) if handler else m.unknown(syntax)
     m.evaluated.append((syntax, value, m.time))
     return value
+
+
+def _name(m: Machine, syntax: ast.Name) -> Value:
+    local = m.frame.scope.slots.get(syntax.id)
+    return local if type(local) in _AS_THEY_ARE and local else imports.look_up(m, syntax.id, syntax)
 
 
 def _sequence(m: Machine, syntax: ast.List | ast.Tuple | ast.Set) -> Value:
@@ -161,7 +180,7 @@ def _yield(m: Machine, syntax: ast.Yield | ast.YieldFrom) -> Value:
 
 _HANDLERS: dict[type[ast.expr], Callable[[Machine, Any], Value]] = {
     ast.Constant: lambda m, syntax: Const(syntax.value),
-    ast.Name: lambda m, syntax: imports.look_up(m, syntax.id, syntax),
+    ast.Name: _name,
     ast.Attribute: lambda m, syntax: attributes.load(m, evaluate(m, syntax.value), syntax.attr, syntax),
     ast.Subscript: lambda m, s: containers.load(m, evaluate(m, s.value), evaluate(m, s.slice), s),
     ast.UnaryOp: lambda m, syntax: operators.unary(m, syntax.op, evaluate(m, syntax.operand), syntax),

@@ -124,6 +124,7 @@ def replay(m: Machine, model: Instance, call: Call) -> Value:
                 twin.time, twin.tapes, twin.slots, twin.deferral = m.tick(), m.tapes, {}, m.deferral
                 twin.symbolic = m.symbolic or any(parent.symbolic for parent in twin.inputs)
                 twin.after_gradient = any(parent.after_gradient for parent in twin.inputs)
+                twin.from_variable = any(parent.from_variable for parent in twin.inputs)
                 twin.varies = max((parent.varies for parent in twin.inputs), default=0)
                 twin.replayed_at, twin.parent = caller, node.parent and copies.get(node.parent, node.parent)
         return copies.get(end, end)

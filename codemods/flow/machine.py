@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from gradfix.codemods.flow.graph import (
 from gradfix.codemods.flow.modules import Module, Modules
 from gradfix.codemods.flow.values import (
     Choice,
+    Const,
     Function,
     FunctionSyntax,
     Instance,
@@ -175,10 +176,14 @@ class Machine:
     ) -> Node:
         inputs: list[Node] = []
         for value in values:
-            self._gather(value, at, inputs, None)
+            if type(value) is Node and CONTENT not in value.slots:
+                inputs.append(value)
+            elif type(value) is not Const:
+                self._gather(value, at, inputs, None)
         self.time += 1
-        self.spend(len(inputs) >> 1)
-        node = Node(self.time, op, tuple(inputs), kind, effect, self.site(at), self.tapes)
+        self.steps_left -= len(inputs) >> 1
+        frame = self.frame
+        node = Node(self.time, op, tuple(inputs), kind, effect, Site(frame, at, frame.statement), self.tapes)
         for parent in inputs:
             if parent.varies > node.varies:
                 node.varies = parent.varies
@@ -259,7 +264,7 @@ class Machine:
                 seen = set() if seen is None else seen
                 self._gather(value.slots[CONTENT], at, found, seen)
             return
-        if not isinstance(value, (Seq, Items, Map, Instance, Choice, Partial, Method)):
+        if type(value) not in _PARTS:
             return
         seen = set() if seen is None else seen
         if isinstance(value, Choice):
@@ -298,29 +303,33 @@ def listed(slots: Slots, key: Any) -> tuple[Value, ...]:
     return found.values if isinstance(found, Items) else ()
 
 
-def parts(value: Value) -> Iterable[Value]:
+_PARTS: dict[type, Callable[[Any], Sequence[Value]]] = {
+    Items: lambda items: items.values,
+    Seq: lambda sequence: sequence.slots[0].values,
+    Map: lambda mapping: list(mapping.slots.values()),
+    Instance: lambda instance: list(instance.slots.values()),
+    Choice: lambda choice: (choice.yes, choice.no),
+    Partial: lambda partial: (partial.function, *partial.args, *partial.kwargs.values()),
+    Method: lambda method: (method.receiver,),
+}
+_PLAIN_PARTS = {kind: _PARTS[kind] for kind in (Items, Seq, Map, Choice)}
+
+
+def parts(value: Value) -> Sequence[Value]:
     """What a container, object or choice holds directly."""
-    if isinstance(value, Items):
-        return value.values
-    if isinstance(value, Seq):
-        return value.items.values
-    if isinstance(value, (Map, Instance)):
-        return list(value.slots.values())
-    if isinstance(value, Choice):
-        return value.yes, value.no
-    if isinstance(value, Partial):
-        return value.function, *value.args, *value.kwargs.values()
-    return (value.receiver,) if isinstance(value, Method) else ()
+    opener = _PARTS.get(type(value))
+    return opener(value) if opener else ()
 
 
-def contents(values: Iterable[Value], *, objects: bool = True) -> Iterator[Value]:
+def contents(values: Iterable[Value], *, objects: bool = True) -> list[Value]:
     """The values and all that they hold, each once. Without `objects`, instances are not opened."""
-    seen: set[Value] = set()
+    openers = _PARTS if objects else _PLAIN_PARTS
+    seen: dict[Value, None] = {}
     pending = list(values)[::-1]
     while pending:
         value = pending.pop()
         if value not in seen:
-            seen.add(value)
-            yield value
-            if objects or not isinstance(value, (Instance, Partial, Method)):
-                pending += list(parts(value))[::-1]
+            seen[value] = None
+            if opener := openers.get(type(value)):
+                pending += opener(value)[::-1]
+    return list(seen)

@@ -18,7 +18,7 @@ def tracked(root: Value, *, trainable_only: bool) -> list[Value]:
     pending = [root]
     while pending:
         value = pending.pop()
-        if value in seen or isinstance(value, (Partial, Method)):
+        if value in seen or type(value) in (Partial, Method, Const):
             continue
         seen.add(value)
         if isinstance(value, Instance):

@@ -14,18 +14,24 @@ from gradfix.codemods.options import Options
 from gradfix.codemods.source.project import Project
 from gradfix.codemods.source.suppression import is_suppressed
 
-_YOUNG_OBJECTS = 150_000
-
 
 class Runner:
-    def __init__(self, project: Project, options: Options, silent: frozenset[Path] = frozenset()) -> None:
+    def __init__(
+        self,
+        project: Project,
+        options: Options,
+        silent: frozenset[Path] = frozenset(),
+        *,
+        tidies: bool = False,
+    ) -> None:
+        self._tidies = tidies
         self._options = options
         self._modules = Modules(project)
         self._callers = Callers(self._modules, silent)
 
     def report_from(self, path: Path) -> Report:
         """The findings, in any file, of the walk that starts in this one."""
-        if gc.get_count()[0] > _YOUNG_OBJECTS:
+        if self._tidies:
             gc.collect(0)
         try:
             document = self._modules.document(path)
@@ -35,6 +41,8 @@ class Runner:
             if self._options.use_filter and not worthwhile:
                 return Report()
             module = self._modules.load(path, document)
+            if self._tidies:  # A syntax tree has no cycles, so the collector need never scan it.
+                gc.freeze()
             flow = analyse(self._modules, module, self._options, elsewhere)
         except InputError as error:
             return Report(errors=(error.problem,))
