@@ -36,6 +36,8 @@ SAVES = """
     assert len(tf.io.gfile.glob("out/checkpoints/*.index")) == 1
     tf.function(lambda: checkpoint.write("out/in_graph"))()
 
+    tf.profiler.experimental.start(logdir="out/profile")
+    tf.profiler.experimental.stop()
     with tf.summary.create_file_writer("out/logs").as_default():
         tf.summary.write("loss", 1.0, step=0)
     @tf.function

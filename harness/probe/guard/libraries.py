@@ -58,12 +58,11 @@ _NATIVE: dict[str, dict[str, tuple[str, ...]]] = {
         ("CreateFingerprintDef", "ReadSavedModelFingerprint", "SingleprintFromFP", "SingleprintFromSM"),
         ("read",),
     ),
-    "profiler.profiler_v2": {"start": ("write",)},
 }
 
 
 def cover(shadow: Shadow) -> None:
-    _cover_ops(shadow)
+    replace_everywhere([*_op_hooks(shadow), *_profiler_hooks(shadow)], "tensorflow")
     for module, functions in _NATIVE.items():
         for name, uses in functions.items():
             _hook(shadow, _loaded(module), name, _by_position(shadow, uses))
@@ -177,7 +176,15 @@ class _Folders:
         return list({os.path.normpath(path): path for path in [*made, *real] if shadow.exists(path)}.values())
 
 
-def _cover_ops(shadow: Shadow) -> None:
+def _profiler_hooks(shadow: Shadow) -> list[Hooked]:
+    def start(original: Function, logdir: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(mapped(logdir, shadow.write), *args, **kwargs)
+
+    original = getattr(_loaded("profiler.profiler_v2"), "start", None)
+    return [Hooked(shadow, original, start)] if original else []
+
+
+def _op_hooks(shadow: Shadow) -> list[Hooked]:
     import tensorflow as tf
 
     generated = [
@@ -191,7 +198,7 @@ def _cover_ops(shadow: Shadow) -> None:
             hooks += [
                 Hooked(shadow, held, _op(shadow, tf, uses, inspect.unwrap(raw))) for held in (raw, *plain)
             ]
-    replace_everywhere(hooks, "tensorflow")
+    return hooks
 
 
 def _same_code(held: Any, raw: Any) -> bool:
