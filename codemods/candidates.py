@@ -13,7 +13,7 @@ CALLER_HOPS = 2
 
 @dataclass(frozen=True)
 class Glance:
-    """What a file's text shows. Each of `imports` is the end of the dotted path of a module that it may import."""
+    """What a file's text shows. Each of `imports` ends the dotted path of a module that it may import."""
 
     asks: bool = False
     has_layers: bool = False

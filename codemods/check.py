@@ -28,7 +28,8 @@ def check(
 ) -> Report:
     """The findings in the project's targets, in order. `progress` gets files done and files in all.
 
-    A fix may edit only targets, or with `fix_anywhere` any file of the project. `glance` is there to be cached.
+    A fix may edit only targets, or with `fix_anywhere` any file of the project.
+    An editor passes a `glance` that is cached.
     """
     targets = set(project.targets)
     files = list(dict.fromkeys([*project.targets, *project.files]))

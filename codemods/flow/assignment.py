@@ -7,7 +7,7 @@ import ast
 from gradfix.codemods.flow import attributes, containers, expressions
 from gradfix.codemods.flow.graph import Effect, Kind, Node
 from gradfix.codemods.flow.machine import Machine
-from gradfix.codemods.flow.values import Instance, Seq, Value
+from gradfix.codemods.flow.values import Instance, Map, Seq, Value
 
 _SHORT_UPDATE = 6
 
@@ -16,7 +16,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         scope = m.frame.scope
         if scope.outer_names:
-            scope = scope.outer_names.get(target.id, scope)
+            scope, m.last_store = scope.outer_names.get(target.id, scope), m.time + 1
         if isinstance(m.frame.statement, (ast.Assign, ast.AnnAssign)) and not m.frame.in_comprehension:
             _name(value, target.id)
         note_rebinding(m, scope.slots.get(target.id), value, target)
@@ -49,6 +49,10 @@ def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -
         for before, after in zip(old.items.values, new.items.values, strict=True):
             if isinstance(after, Node):
                 note_rebinding(m, before, after, target)
+    if isinstance(old, Map) and isinstance(new, Map):
+        for key, after in new.slots.items():
+            if isinstance(after, Node):
+                note_rebinding(m, old.slots.get(key), after, target)
     if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP) or m.tapes:
         return
     variable = old if old.kind is Kind.VARIABLE else old.replaces[0] if old.replaces else None

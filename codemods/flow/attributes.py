@@ -133,7 +133,7 @@ def _set(m: Machine, instance: Instance, name: str, value: Value, at: ast.AST, *
     if setter := classes.bound(m, instance, f"{name}="):
         calls.call(m, setter, Call(at, [value]))
         return
-    old = instance.slots.get(name)
+    old, m.last_store = instance.slots.get(name), m.time + 1
     assignment.note_rebinding(m, old, value, at)
     if isinstance(value, Node):
         value.stored = (*value.stored[-3:], (instance, name, m.site(at)))

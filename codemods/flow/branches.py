@@ -40,7 +40,7 @@ class Exit(enum.Enum):
 def key_of(value: Value) -> Hashable:
     """Equal for two values that are known to be the same."""
     if isinstance(value, Const):
-        return type(value.value), repr(value.value)
+        return "constant", repr(value.value)
     if isinstance(value, Ref):
         return value.name
     if isinstance(value, Choice) and value.size <= 4:

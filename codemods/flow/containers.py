@@ -6,7 +6,7 @@ import ast
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from gradfix.codemods.flow import assignment, branches, calls, classes
+from gradfix.codemods.flow import assignment, branches, calls, classes, ops
 from gradfix.codemods.flow.graph import Effect, Kind, Node
 from gradfix.codemods.flow.machine import CONTENT, Machine, contents, listed
 from gradfix.codemods.flow.values import (
@@ -47,6 +47,10 @@ def part_of(m: Machine, whole: Node, key: Any, at: ast.AST) -> Value:
         whole.gradient,
         whole.weights_of,
     )
+    if whole.op == "symbolic" and isinstance(key, tuple):
+        part.op, part.attribute = whole.op, whole.attribute
+    if (whole.op, key) in ops.INDEX_OUTPUTS:
+        part.op, part.effect, part.cut = "top_k indices", Effect.OP, "non-differentiable-op"
     if key is not None and CONTENT not in whole.slots:
         whole.slots[key] = part
     return part

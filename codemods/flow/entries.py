@@ -34,7 +34,7 @@ from gradfix.codemods.flow.values import (
     alternatives,
 )
 
-# Steps after which calls are no longer entered: at first, and at most. A program deserves more than a guess at one.
+# Steps after which calls are no longer entered: at first, and at most.
 _PROGRAM_BUDGET = (12_000, 150_000)
 _ENTRY_BUDGET = (3_000, 15_000)
 

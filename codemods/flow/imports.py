@@ -106,7 +106,14 @@ def _bind_lazily(m: Machine, namespace: Namespace, name: str) -> None:
     module, slots = namespace.module, namespace.scope.slots
     pending = [statement for statement in module.bindings.get(name, ()) if statement not in namespace.ran]
     frame = Frame(namespace, namespace.scope, depth=m.frame.depth + 1)
-    fresh = {"tapes": (), "journal": None, "guards": [], "assumed": {}, "deferral": None, "opaque_call": None}
+    fresh: dict[str, object] = {
+        "tapes": (),
+        "journal": None,
+        "guards": [],
+        "assumed": {},
+        "deferral": None,
+        "opaque_call": None,
+    }
     with m.setting(frame=frame, at_top_level=True, symbolic=False, custom_gradient=False, **fresh):
         for statement in pending:
             if statement not in namespace.ran:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 
 from gradfix.codemods.flow import assignment, branches, containers, expressions, statements
 from gradfix.codemods.flow.branches import Exit
+from gradfix.codemods.flow.graph import Request
 from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.modules import bound_names
 from gradfix.codemods.flow.values import REST, Const, Items, Map, Scope, Seq, Value
 
 _SHORT_LOOP = 4
@@ -17,7 +20,11 @@ Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
 def _repeat(
-    m: Machine, items: Items, at: ast.AST, body: Callable[[Value], Exit | None]
+    m: Machine,
+    items: Items,
+    at: ast.AST,
+    body: Callable[[Value], Exit | None],
+    block: Sequence[ast.stmt] = (),
 ) -> tuple[Exit | None, bool]:
     """Run `body` on the items. Returns how it ended, and whether each real pass was walked."""
     pending, exact = list(items.values), items.exact
@@ -39,6 +46,7 @@ def _repeat(
         m.forget_guards(kept)
         asked = len(m.requests) - requests
         # A path may need two passes to reach the target, but only paths under a tape or into a model matter.
+        may_repeat = may_repeat and not (asked > 1 and _next_epoch_is_alike(m, block, m.requests[requests:]))
         if may_repeat and m.steps_left > 0 and (asked or m.tapes or m.deferral or m.symbolic_calls > drawn):
             pending = [containers.another(m, item, at)] if asked or m.loop_depth < 4 else []
         elif (
@@ -55,6 +63,28 @@ def _repeat(
     return ending, exact
 
 
+def _next_epoch_is_alike(m: Machine, block: Sequence[ast.stmt], requests: list[Request]) -> bool:
+    """Whether an inner loop has repeated the step, and nothing after it changed what the step reads."""
+    last = requests[-1]
+    site = last.site.within(m.frame)
+    if (
+        site is None
+        or m.last_store > last.time
+        or sum(r.site.syntax is last.site.syntax for r in requests) < 2
+    ):
+        return False
+    module, line = site.module, vars(site.syntax)["lineno"]
+    earlier = "".join(module.lines_of(statement) for statement in block if statement.lineno <= line)
+    later = [statement for statement in block if statement.lineno > line]
+    changed = {
+        name
+        for statement in later
+        if ".reset_" not in module.lines_of(statement)
+        for name in bound_names(statement)
+    }
+    return bool(earlier) and changed.isdisjoint(re.findall(r"\w+", earlier))
+
+
 def _finish(m: Machine, ending: Exit | None, otherwise: list[ast.stmt]) -> Exit | None:
     if ending is Exit.RETURN:
         return ending
@@ -68,7 +98,7 @@ def run_for(m: Machine, loop: ast.For) -> Exit | None:
         assignment.assign(m, loop.target, item)
         return statements.run_block(m, loop.body)
 
-    return _finish(m, _repeat(m, items, loop.iter, body)[0], loop.orelse)
+    return _finish(m, _repeat(m, items, loop.iter, body, loop.body)[0], loop.orelse)
 
 
 def run_while(m: Machine, loop: ast.While) -> Exit | None:

@@ -79,6 +79,7 @@ class Machine:
         self.applied: list[Use] = []
         self.training_loops: set[ast.AST] = set()
         self.symbolic_calls = 0
+        self.last_store = 0  # When an attribute, or a name of an outer scope, was last set.
         self.picks_sources: set[Hashable] = set()  # Conditions that chose among lists of variables.
         self.closures: list[Function] = []
         self.rebound_variable = False
@@ -213,11 +214,11 @@ class Machine:
         return self.assumed.get(("None", gradient)) is False
 
     def use(self, node: Node, site: Site, optimizer: Value | None = None) -> None:
-        if node.gradient and not node.gradient.filtered and not self.is_guarded(node):
-            if not any(
-                use.site.syntax is site.syntax and use.node is node for use in node.gradient.uses[-1:]
-            ):
-                node.gradient.uses.append(Use(site, node, optimizer))
+        if not node.gradient or node.gradient.filtered or self.is_guarded(node):
+            return
+        uses = node.gradient.uses
+        if not (uses and uses[-1].site.syntax is site.syntax and uses[-1].node is node):
+            uses.append(Use(site, node, optimizer))
 
     def note_collected(self, values: Iterable[Value]) -> None:
         for value in contents(values, objects=False) if self.assumed else ():
@@ -312,7 +313,9 @@ _PARTS: dict[type, Callable[[Any], Sequence[Value]]] = {
     Partial: lambda partial: (partial.function, *partial.args, *partial.kwargs.values()),
     Method: lambda method: (method.receiver,),
 }
-_PLAIN_PARTS = {kind: _PARTS[kind] for kind in (Items, Seq, Map, Choice)}
+_PLAIN_PARTS: dict[type, Callable[[Any], Sequence[Value]]] = {
+    kind: _PARTS[kind] for kind in (Items, Seq, Map, Choice)
+}
 
 
 def parts(value: Value) -> Sequence[Value]:

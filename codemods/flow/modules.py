@@ -37,7 +37,7 @@ class Module:
         """The top-level statements that bind or change each name. Star imports are under `*`."""
         found: dict[str, list[ast.stmt]] = {}
         for statement in self.tree.body:
-            for name in set(_bound_names(statement)):
+            for name in set(bound_names(statement)):
                 found.setdefault(name, []).append(statement)
         return found
 
@@ -125,7 +125,7 @@ def assignment_targets(statement: ast.stmt) -> list[ast.expr]:
     return targets
 
 
-def _bound_names(top: ast.stmt) -> Iterator[str]:
+def bound_names(top: ast.stmt) -> Iterator[str]:
     for statement in statements_in([top]):
         if isinstance(statement, _DEFINITIONS):
             yield statement.name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from gradfix.codemods.flow import branches, containers
@@ -84,7 +84,7 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, at: ast.AST)
     else:
         node = m.node(type(op).__name__, at, [left, right], kind, effect)
     if isinstance(right, Const):
-        node.key = (type(op), branches.key_of(left), branches.key_of(right))
+        node.key = (type(op).__name__, branches.key_of(left), branches.key_of(right))
     dtypes = {getattr(operand, "dtype", None) for operand in (left, right) if not isinstance(operand, Const)}
     if len(dtypes) == 1 and not isinstance(op, ast.Div) and kind is Kind.TENSOR:
         node.dtype = dtypes.pop()
@@ -140,7 +140,11 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, at: ast.AST) -
         )
     if folded := _fold(op, left, right):
         return folded
-    key = (type(op).__name__.replace("Not", ""), branches.key_of(left), branches.key_of(right))
+    key: tuple[Hashable, ...] = (
+        type(op).__name__.replace("Not", ""),
+        branches.key_of(left),
+        branches.key_of(right),
+    )
     if isinstance(op, (ast.Is, ast.IsNot, ast.In, ast.NotIn)):
         known = _contains(right, left) if isinstance(op, (ast.In, ast.NotIn)) else _same(left, right)
         key = (*key, m.time) if isinstance(right, (Seq, Map)) else key

@@ -34,7 +34,7 @@ STAND_INS = {
     **{op: _ROUNDING.format(f"math.{op}") for op in ("ceil", "rint")},
     **dict.fromkeys(("floordiv", "floor_divide", "//"), "true division, `/`"),
     "sign": "`tf.tanh(x / temperature)`",
-    **dict.fromkeys(("argmax", "argmin"), _SOFT_INDEX),
+    **dict.fromkeys(("argmax", "argmin", "top_k indices"), _SOFT_INDEX),
     "argsort": "`tf.sort` or `tf.math.top_k(...).values`, which keep the gradient of the values",
     **dict.fromkeys(("greater", "greater_equal", "less", "less_equal", "comparison"), _THRESHOLD),
     **dict.fromkeys(("equal", "not_equal"), "a distance, such as `tf.square(a - b)`"),
@@ -47,6 +47,12 @@ STAND_INS = {
     "one_hot": "the probabilities themselves, from `tf.nn.softmax`",
     "integer cast": "the float value, or " + _ROUNDING.format("round"),
 }
+# The integer outputs of ops whose other outputs are differentiable.
+INDEX_OUTPUTS = frozenset(
+    (op, output)
+    for op in ("tf.math.top_k", "tf.nn.top_k", "keras.ops.top_k")
+    for output in ("indices", ("item", 1))
+)
 # NumPy and built-in spellings of the same ops.
 SAME_OP = {
     "around": "round",

@@ -20,14 +20,13 @@ class Watching:
         self._watched = {node: aliases(node) for node in self.tape.watched}
 
     def first_watch(self, source: Node) -> tuple[int, Site] | None:
+        if not self._watched:
+            return None
         own = aliases(source)
-        # A watched unknown may be any object at all.
         watches = [
             self.tape.watched[node]
             for node, same in self._watched.items()
-            if node in own
-            or source in same
-            or (node.kind is Kind.UNKNOWN and node.effect is not Effect.OP and source.escaped)
+            if node in own or source in same or (source.escaped and _may_be_anything(node))
         ]
         return min(watches, key=lambda watch: watch[0], default=None)
 
@@ -45,8 +44,8 @@ class Watching:
             if current.kind is Kind.VARIABLE:
                 if current.trainable is not False and self.tape.watches_variables:
                     return True
-            elif current.kind is Kind.UNKNOWN and current.effect is not Effect.OP and current is not node:
-                if seen_under_tape(self.paths, node) or node.effect is Effect.PASS:
+            elif _may_be_anything(current) and current is not node:
+                if _made_under_tape(self.paths, node) or node.effect is Effect.PASS:
                     return True
             elif current.effect is Effect.PASS or (
                 current.time > self.paths.start and self.paths.is_recorded(current)
@@ -57,7 +56,7 @@ class Watching:
         return False
 
     def label_late_uses(self) -> dict[Node, Site]:
-        """Mark the ops that ran on a source before it was watched, with nothing else that the tape followed."""
+        """Mark the ops that ran on a source before its watch, with no other input that was followed."""
         late: dict[Node, Site] = {}
         for source in self.paths.request.sources:
             watch = self.first_watch(source)
@@ -76,7 +75,11 @@ class Watching:
         return late
 
 
-def seen_under_tape(paths: Paths, node: Node) -> bool:
+def _may_be_anything(node: Node) -> bool:
+    return node.kind is Kind.UNKNOWN and node.effect is not Effect.OP
+
+
+def _made_under_tape(paths: Paths, node: Node) -> bool:
     return node.time > paths.start and paths.is_recorded(node)
 
 
@@ -95,19 +98,21 @@ def impossible(request: Request, source: Node, watching: Watching) -> Cut | None
         origin = next((found.origin for found in lists if found.origin), None)
         if origin and not request.asks_zeros and not (gradient and gradient.tested and not gradient.uses):
             return Cut("non-trainable-source", origin, request, [source], source)
-    if variables.is_integral(source.dtype) and source.kind in (Kind.VARIABLE, Kind.TENSOR) and not frozen:
-        if request.style != "library" and not source.cut:
-            return Cut("non-float-source", source.site, request, [source], source)
+    integral = variables.is_integral(source.dtype) and source.kind in (Kind.VARIABLE, Kind.TENSOR)
+    if integral and not frozen and request.style != "library" and not source.cut:
+        return Cut("non-float-source", source.site, request, [source], source)
     return None
 
 
 def unwatched(request: Request, source: Node, watching: Watching, *, shown: bool) -> Cut | None:
     """For a source that reaches the target."""
+    if source.kind is Kind.ARRAY and source.op.startswith(("np.", ".numpy")):  # Watching one raises.
+        return Cut("unwatched-source", request.site, request, [source], source)
     if request.tape.loose or request.style in ("fit", "library") or watching.first_watch(source):
         return None
     if source.kind is Kind.UNKNOWN and not shown and not source.replaces:
         return None
-    if source.kind is Kind.ARRAY and not source.op.startswith(("np.", ".numpy", "array.")):
+    if source.kind is Kind.ARRAY and not source.op.startswith("array."):
         return None
     if not shown and watching.may_follow(source, request.time):
         return None

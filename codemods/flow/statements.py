@@ -8,7 +8,7 @@ from typing import Any
 
 from gradfix.codemods.flow import assignment, branches, calls, expressions, imports, loops, operators, tapes
 from gradfix.codemods.flow.branches import Exit
-from gradfix.codemods.flow.machine import Machine
+from gradfix.codemods.flow.machine import Machine, parts
 from gradfix.codemods.flow.values import NONE, Class, Const, Seq, Value
 
 
@@ -33,16 +33,17 @@ def _expression(m: Machine, statement: ast.Expr | ast.Assert) -> None:
 
 
 def _assign(m: Machine, statement: ast.Assign) -> None:
-    value = expressions.evaluate(m, statement.value)
+    syntax = statement.value
+    value = expressions.evaluate(m, syntax)
     for target in statement.targets:
-        if isinstance(statement.value, ast.BinOp) and isinstance(value, Const):
-            operands = ast.dump(statement.value.left), ast.dump(statement.value.right)
-            if ast.dump(target).replace("Store()", "Load()") in operands:
-                value = _counter(m, statement, value)
-        elif isinstance(statement.value, ast.BinOp) and isinstance(value, Seq) and m.open_loop_since:
-            if isinstance(target, ast.Name) and target.id == getattr(statement.value.left, "id", None):
-                value = Seq(value.items.values, exact=False)
+        if isinstance(syntax, ast.BinOp) and isinstance(value, (Const, Seq)) and _is_operand(target, syntax):
+            grows_unboundedly = isinstance(value, Seq) and m.open_loop_since
+            value = Seq(parts(value), exact=False) if grows_unboundedly else _counter(m, statement, value)
         assignment.assign(m, target, value)
+
+
+def _is_operand(target: ast.expr, operation: ast.BinOp) -> bool:
+    return ast.unparse(target) in (ast.unparse(operation.left), ast.unparse(operation.right))
 
 
 def _annotated(m: Machine, statement: ast.AnnAssign) -> None:

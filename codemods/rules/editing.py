@@ -53,7 +53,8 @@ def insert(module: Module, offset: int, text: str) -> Edit:
 
 def line_start(module: Module, syntax: ast.AST) -> int:
     decorators = getattr(syntax, "decorator_list", [])
-    return module.document.line_starts[vars(decorators[0] if decorators else syntax)["lineno"] - 1]
+    line: int = vars(decorators[0] if decorators else syntax)["lineno"]
+    return module.document.line_starts[line - 1]
 
 
 def line_end(module: Module, syntax: ast.AST) -> int:
