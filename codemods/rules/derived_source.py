@@ -16,6 +16,6 @@ def findings(flow: Flow) -> Iterator[Finding]:
     for group in grouped(flow.cuts_of("derived-source")):
         cut = merged(group)
         message = (
-            f"{names_of(cut.sources)} is a new tensor that the target never used, so its gradient is None"
+            f"slicing or reshaping makes a new tensor, and the target never used {names_of(cut.sources)}"
         )
-        yield finding(cut, message, _ADVICE, whole_message=True)
+        yield finding(cut, f"{message}, so the gradient is None", _ADVICE, whole_message=True)

@@ -1,93 +1,65 @@
-"""Moving statements into a `with` block without changing what any statement sees."""
+"""Moving statements by whole lines, with their comments."""
 
 from __future__ import annotations
 
 import ast
-import re
-from dataclasses import dataclass
+import io
+import itertools
+import tokenize
+from collections.abc import Iterable, Iterator, Mapping
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing
+from gradfix.codemods.rules.footprints import Footprint, footprint
 
-_CHANGES_WEIGHTS = re.compile(
-    r"\.(assign\w*|apply_gradients|apply|minimize|fit|train_on_batch|\w+_weights)\("
-)
-_DRAWS = re.compile(r"random|\.sample\(|\bnext\(")
-_JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise, ast.Global, ast.Nonlocal)
+LOOPS = (ast.For, ast.While, ast.AsyncFor)
 
 
-@dataclass(frozen=True)
-class Footprint:
-    reads: frozenset[str]
-    writes: frozenset[str]
-    calls: bool
-    draws: bool
-    is_barrier: bool  # It may change weights or leave the block, so nothing may pass it.
-
-    def clashes(self, other: Footprint) -> bool:
-        return bool(
-            self.writes & (other.reads | other.writes)
-            or other.writes & self.reads
-            or (self.draws and other.calls)
-            or (other.draws and self.calls)
-        )
+def upward(module: Module, syntax: ast.AST | None) -> Iterator[ast.AST]:
+    """The syntax, then all that holds it."""
+    while syntax is not None:
+        yield syntax
+        syntax = module.parents.get(syntax)
 
 
-def _root(expression: ast.AST) -> str | None:
-    while isinstance(expression, (ast.Attribute, ast.Subscript)):
-        expression = expression.value
-    return expression.id if isinstance(expression, ast.Name) else None
+def holders(module: Module, syntax: ast.AST) -> list[ast.stmt]:
+    """The statements of its own function that are or hold the syntax, innermost first."""
+    scope = editing.enclosing(module, syntax, (ast.FunctionDef, ast.AsyncFunctionDef))
+    inside = itertools.takewhile(lambda node: node is not scope, upward(module, syntax))
+    return [node for node in inside if isinstance(node, ast.stmt)]
 
 
-def footprint(module: Module, syntax: ast.AST) -> Footprint:
-    reads, writes = set(), set()
-    nodes = list(ast.walk(syntax))
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            reads.add(node.id)
-        elif isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)):
-            writes.add(_root(node))
-        elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.alias)):
-            writes.add(getattr(node, "asname", None) or node.name.partition(".")[0])
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            writes |= _mutated_by(module, node.value)
-        if isinstance(node, ast.AugAssign):
-            reads.add(_root(node.target) or "")
-    text = editing.text_of(module, syntax)
-    return Footprint(
-        frozenset(reads),
-        frozenset(filter(None, writes)),
-        calls=any(isinstance(node, ast.Call) for node in nodes),
-        draws=bool(_DRAWS.search(text)),
-        is_barrier=bool(_CHANGES_WEIGHTS.search(text)) or any(isinstance(node, _JUMPS) for node in nodes),
-    )
+def holder_among(module: Module, syntax: ast.AST, block: list[ast.stmt]) -> ast.stmt | None:
+    return next((statement for statement in holders(module, syntax) if statement in block), None)
 
 
-def _mutated_by(module: Module, call: ast.Call) -> set[str | None]:
-    """A call whose result is dropped is made for its effect: on its object, or else on its arguments."""
-    root = _root(call.func)
-    imported = any(isinstance(s, (ast.Import, ast.ImportFrom)) for s in module.bindings.get(root or "", ()))
-    if root == "print" or imported:
-        return set()
-    return {root} if isinstance(call.func, ast.Attribute) else {_root(argument) for argument in call.args}
+def holds_loop(syntax: ast.AST) -> bool:
+    return any(isinstance(node, LOOPS) for node in ast.walk(syntax))
 
 
-def select(module: Module, run: list[ast.stmt], needed: dict[ast.stmt, ast.AST]) -> list[ast.stmt] | None:
-    """The statements that must travel, so that the needed ones can pass the rest.
+def is_compound(statement: ast.stmt) -> bool:
+    return hasattr(statement, "body") or isinstance(statement, ast.Match)
+
+
+def in_one_cell(module: Module, *statements: ast.stmt) -> bool:
+    starts = (editing.span(module, statement)[0] for statement in statements)
+    return len({module.document.locate(start, start).cell for start in starts}) == 1
+
+
+def select(module: Module, run: list[ast.stmt], needed: Mapping[ast.stmt, ast.AST]) -> list[ast.stmt] | None:
+    """The statements that must travel, so that the needed ones can pass the rest. None if they cannot.
 
     `run` starts furthest from the block. `needed` maps a statement to the part of it that travels.
     """
-    travelling: list[ast.stmt] = []
-    carried: list[Footprint] = []
+    travelling: dict[ast.stmt, Footprint] = {}
     for statement in run:
         own = footprint(module, needed.get(statement, statement))
-        if statement in needed or any(own.clashes(other) for other in carried):
-            travelling.append(statement)
-            carried.append(own)
-        if own.is_barrier and carried:
+        if own.is_barrier:
             return None
-    return travelling
+        if statement in needed or any(own.clashes(other) for other in travelling.values()):
+            travelling[statement] = own
+    return list(travelling)
 
 
 def chunks(module: Module, run: list[ast.stmt], start: int) -> dict[ast.stmt, str]:
@@ -101,15 +73,25 @@ def chunks(module: Module, run: list[ast.stmt], start: int) -> dict[ast.stmt, st
 
 
 def comments_above(module: Module, statement: ast.stmt) -> int:
-    """The offset at which the comment lines directly above a statement start."""
+    """The offset at which the comment lines that introduce a statement start."""
     text, start = module.document.text, editing.line_start(module, statement)
-    block = editing.block_of(module, statement)
-    floor = editing.line_end(module, block[index - 1]) if (index := block.index(statement)) else start
-    while start > floor and text[(above := text.rfind("\n", 0, start - 1) + 1) : start].lstrip().startswith(
-        "#"
-    ):
+    block, comment = editing.block_of(module, statement), editing.indent_of(module, statement) + "#"
+    if index := block.index(statement):
+        floor = editing.line_end(module, block[index - 1])
+    else:  # The comments at the top of a file are about the file.
+        floor = start if block is module.tree.body else 0
+    while start > floor and text.startswith(comment, above := text.rfind("\n", 0, start - 1) + 1):
         start = above
     return start
+
+
+def comments_below(module: Module, block: ast.With) -> int:
+    """The offset past the block, and past the comments that are indented as a part of it."""
+    text, end = module.document.text, editing.line_end(module, block)
+    depth = len(editing.indent_of(module, block))
+    while (line := text[end : text.find("\n", end) + 1]).lstrip().startswith("#") and line.index("#") > depth:
+        end += len(line)
+    return end
 
 
 def unfold(module: Module, block: ast.With) -> tuple[str, str, str]:
@@ -117,22 +99,52 @@ def unfold(module: Module, block: ast.With) -> tuple[str, str, str]:
     text, first = module.document.text, block.body[0]
     start, end = editing.line_start(module, block), editing.line_end(module, block)
     if editing.starts_line(module, first):
-        split = editing.line_start(module, first)
-        while text[(above := text.rfind("\n", 0, split - 1) + 1) : split].lstrip().startswith("#"):
-            split = above
+        split = comments_above(module, first)
         return text[start:split], text[split:end], editing.indent_of(module, first)
-    indent, split = (
-        editing.indent_of(module, block) + editing.indent_unit(module),
-        editing.span(module, first)[0],
-    )
+    indent = editing.indent_of(module, block) + editing.indent_unit(module)
+    split = editing.span(module, first)[0]
     return text[start:split].rstrip(" \t\\\n") + "\n", indent + text[split:end], indent
 
 
-def split_lines(module: Module, run: list[ast.stmt]) -> list[Edit]:
-    """Edits that give each statement of a block, joined by semicolons, a line of its own."""
-    return [
-        Edit(module.path, editing.span(module, left)[1], editing.span(module, right)[0], "\n" + indent)
-        for left, right in zip(run, run[1:], strict=False)
-        if not editing.starts_line(module, right)
-        for indent in [editing.indent_of(module, run[0])]
-    ]
+def split_lines(module: Module, statements: Iterable[ast.stmt]) -> tuple[Edit, ...]:
+    """Edits that give a line of its own to each of these statements that shares one."""
+    edits: dict[Edit, None] = {}
+    for statement in statements:
+        if editing.owns_lines(module, statement):
+            continue
+        block = editing.block_of(module, statement)
+        indent = editing.indent_of(module, block[0])
+        if not editing.starts_line(module, block[0]):  # A body on its header's line.
+            indent = editing.indent_of(module, module.parents[statement]) + editing.indent_unit(module)
+            start = editing.span(module, block[0])[0]
+            colon = module.document.text.rindex(":", 0, start)
+            edits[Edit(module.path, colon + 1, start, "\n" + indent)] = None
+        for left, right in itertools.pairwise(block):
+            if statement in (left, right) and not editing.starts_line(module, right):
+                gap = editing.span(module, left)[1], editing.span(module, right)[0]
+                edits[Edit(module.path, *gap, "\n" + indent)] = None
+    return tuple(edits)
+
+
+def standalone(module: Module, expression: ast.AST) -> str:
+    """The expression's text, in parentheses if it relied on the brackets around it."""
+    code = editing.text_of(module, expression)
+    return code if editing.stands_alone(code) else f"({code})"
+
+
+def keeping_comments(module: Module, statement: ast.stmt, *edits: Edit) -> list[Edit]:
+    """The edits of one statement, and one more that puts any comment that they drop above it."""
+    start, end = editing.span(module, statement)
+    code = module.document.text[start:end]
+    if "#" not in code:
+        return list(edits)
+    line_starts = [start, *(start + index + 1 for index, char in enumerate(code) if char == "\n")]
+    dropped = []
+    # In brackets, the tokenizer pays no heed to indentation.
+    for token in tokenize.generate_tokens(io.StringIO(f"({code}\n)").readline):
+        if token.type == tokenize.COMMENT:
+            at = line_starts[token.start[0] - 1] + token.start[1]
+            if any(edit.start <= at < edit.end and token.string not in edit.text for edit in edits):
+                dropped.append(token.string)
+    first = next((s for s in holders(module, statement) if editing.starts_line(module, s)), None)
+    return [editing.insert_before(module, first, *dropped), *edits] if dropped and first else list(edits)

@@ -9,39 +9,33 @@ from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind, Node, ancestry
+from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.flow.variables import is_integral
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.reporting import argument, finding, grouped, merged, names_of
 
-_MAKERS = (
-    "tf.Variable",
-    "add_weight",
-    "tf.constant",
-    "tf.convert_to_tensor",
-    "tf.range",
-    "tf.ones",
-    "tf.zeros",
-)
-_TAKES_INDICES = (
-    "gather",
-    "gather_nd",
-    "one_hot",
-    "embedding_lookup",
-    "Embedding",
-    "reshape",
-    "range",
-    "tile",
-)
+# The functions that make a tensor, each with the position of its `dtype`.
+_MAKERS = {
+    "tf.Variable": 6,
+    "add_weight": 9,
+    "tf.range": 3,
+    **dict.fromkeys(("tf.constant", "tf.convert_to_tensor", "tf.ones", "tf.zeros"), 1),
+}
+_TAKES_INDICES = ("gather", "gather_nd", "one_hot", "embedding_lookup", "Embedding", "range")
+_LITERAL = (ast.Constant, ast.List, ast.Tuple, ast.UnaryOp, ast.USub, ast.Load)
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("non-float-source"), lambda cut: cut.site.syntax):
-        cut = merged(group)
-        message = f"{names_of(cut.sources)} holds integers, and only floats have gradients"
-        advice = "Write its numbers as floats, such as `3.0`, or give it `dtype=tf.float32`."
-        if cut.node.op == "tf.Variable" and _misplaced_dtype(cut.site.syntax):
+    for cut in map(merged, grouped(flow.cuts_of("non-float-source"), lambda cut: cut.site.syntax)):
+        message = f"only floats have gradients, and there are integers in {names_of(cut.sources)}"
+        partners = _partners(cut)
+        if partners is None:
+            advice = "An index has no gradient: ask for that of the values, or embeddings, that it picks."
+        elif cut.node.op == "tf.Variable" and _misplaced_dtype(cut.site.syntax):
             advice = "Write `dtype=` before the type: the second parameter of `tf.Variable` is `trainable`."
-        yield finding(cut, message, advice, _fix(cut), whole_message=True)
+        else:
+            advice = "Write the numbers as floats, such as `3.0`, or pass `dtype=tf.float32`."
+        yield finding(cut, message, advice, _fix(partners) if partners else None, whole_message=True)
 
 
 def _misplaced_dtype(call: ast.AST) -> ast.expr | None:
@@ -49,59 +43,68 @@ def _misplaced_dtype(call: ast.AST) -> ast.expr | None:
     return second if second is not None and "float" in ast.unparse(second) else None
 
 
-def _fix(cut: Cut) -> Fix | None:
-    """TensorFlow mixes no integers with floats, so each integer tensor that meets the source changes too."""
-    nodes = ancestry([cut.request.target])
+def _partners(cut: Cut) -> list[Node] | None:
+    """The sources and the integer tensors that meet them, which must change too. None for an index."""
     reached, partners = set(cut.sources), list(cut.sources)
-    for node in nodes:
+    for node in ancestry([cut.request.target]):
         if reached.isdisjoint(node.inputs) or node.op == "tf.cast":
             continue
-        if node.op.rpartition(".")[2] in _TAKES_INDICES and node.op != "tf.reshape":
+        if node.op.rpartition(".")[2] in _TAKES_INDICES:
             return None
         reached.add(node)
         partners += [parent for parent in node.inputs if is_integral(parent.dtype) and parent not in reached]
+    return partners
+
+
+def _fix(partners: list[Node]) -> Fix | None:
     edits: dict[Edit, None] = {}
-    while partners:
-        node = partners.pop()
-        if node.op not in _MAKERS:
-            origins = [parent for parent in node.inputs if is_integral(parent.dtype)]
-            if not origins:
-                return None
-            partners += origins
-        elif (made := _as_float(node)) is None:
+    pending, seen = list(partners), set(partners)
+    while pending:
+        node = pending.pop()
+        origins = _integer_origins(node)
+        pending += [origin for origin in origins if origin not in seen]
+        seen.update(origins)
+        made = _as_float(node, is_converted=bool(origins)) if node.op in _MAKERS else []
+        if not made and not origins:
             return None
-        else:
-            edits |= dict.fromkeys(made)
+        edits |= dict.fromkeys(made)
     return Fix("Make the source a float", "unsafe", tuple(edits))
 
 
-def _as_float(node: Node) -> list[Edit] | None:
+def _integer_origins(node: Node) -> list[Node]:
+    """The integer tensors that the node is made from. No `dtype` argument converts those."""
+    starts = getattr(node.slots.get("<content>"), "values", ())[:1]
+    parents = [*node.inputs, *(parent for start in starts for parent in start.inputs)]
+    return [p for p in parents if is_integral(p.dtype) and p.kind in (Kind.TENSOR, Kind.VARIABLE)]
+
+
+def _as_float(node: Node, *, is_converted: bool) -> list[Edit]:
     module, call = node.site.module, node.site.syntax
     if not isinstance(call, ast.Call) or not (call.args or call.keywords):
-        return None
+        return []
     if node.op == "tf.Variable" and (misplaced := _misplaced_dtype(call)) and len(call.args) == 2:
         return [editing.insert(module, editing.span(module, misplaced)[0], "dtype=")]
-    dtype = argument(call, {"tf.Variable": 6, "tf.range": 3, "add_weight": 9}.get(node.op, 1), "dtype")
-    value = argument(call, 0, "initial_value", "value")
-    literal = (ast.Constant, ast.List, ast.Tuple, ast.UnaryOp, ast.USub, ast.Load)
-    if (
-        dtype is None
-        and value
-        and node.op != "tf.range"
-        and all(isinstance(n, literal) for n in ast.walk(value))
-    ):
-        numbers = [n for n in ast.walk(value) if isinstance(n, ast.Constant)]
+    dtype, value = argument(call, _MAKERS[node.op], "dtype"), argument(call, 0, "initial_value", "value")
+    if dtype is None and is_converted:
+        return []
+    if dtype is None and value and node.op != "tf.range" and (numbers := _integer_literals(value)):
         return [editing.replace(module, number, f"{number.value!r}.0") for number in numbers]
-    starts = node.slots.get("<content>")
-    tensors = [
-        n for start in getattr(starts, "values", ())[:1] for n in start.inputs if n.kind is Kind.TENSOR
-    ]
-    if node.op == "tf.Variable" and tensors and dtype is None:
-        return _as_float(tensors[0]) if tensors[0].op in _MAKERS else None
     alias, imports = editing.tensorflow_alias(module, call)
     if dtype is not None:
-        return None if tensors else [*imports, editing.replace(module, dtype, f"{alias}.float32")]
-    last = max((*call.args, *call.keywords), key=lambda given: editing.span(module, given))
-    end = editing.span(module, call)[1] - 1
-    between = module.document.text[editing.span(module, last)[1] : end]
-    return [*imports, editing.insert(module, end, f"{'' if ',' in between else ', '}dtype={alias}.float32")]
+        return [*imports, editing.replace(module, dtype, f"{alias}.float32")]
+    return [*imports, _add_keyword(module, call, f"dtype={alias}.float32")]
+
+
+def _integer_literals(value: ast.expr) -> list[ast.Constant]:
+    """The numbers of a value that is written out in full."""
+    parts = list(ast.walk(value))
+    numbers = [part for part in parts if isinstance(part, ast.Constant)]
+    is_literal = all(isinstance(part, _LITERAL) for part in parts)
+    return numbers if is_literal and all(type(number.value) is int for number in numbers) else []
+
+
+def _add_keyword(module: Module, call: ast.Call, keyword: str) -> Edit:
+    end = max(editing.span(module, given)[1] for given in (*call.args, *call.keywords))
+    # Parentheses around the last argument are not part of its span.
+    tail = module.document.text[end : editing.span(module, call)[1] - 1].partition("#")[0]
+    return editing.insert(module, end + tail.rfind(")") + 1, f", {keyword}")

@@ -14,50 +14,79 @@ from gradfix.codemods.rules.reporting import finding, grouped, merged
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("non-trainable-source"), lambda cut: cut.site.syntax):
-        cut = merged(group)
+    for cut in map(merged, grouped(flow.cuts_of("non-trainable-source"), lambda cut: cut.site.syntax)):
         listing = getattr(cut.site.syntax, "attr", "variables")
-        message = f"`.{listing}` also lists weights that do not train, such as moving statistics, and their gradients are None"
-        advice = (
-            f"Use `.trainable_{listing}`, here and wherever the gradients are paired with their variables."
+        message = (
+            f"`.{listing}` also lists weights that do not train, such as moving statistics, "
+            "and their gradients are None"
         )
+        advice = f"Use `.trainable_{listing}`, here and wherever the gradients are paired with their weights."
         yield finding(cut, message, advice, _fix(cut), whole_message=True)
 
 
-def _pairs_with_gradients(module: Module, listing: ast.Attribute) -> bool:
-    parent = module.parents[listing]
-    while isinstance(parent, ast.BinOp):
-        parent = module.parents[parent]
-    if not isinstance(parent, ast.Call):
-        return False
-    function = ast.unparse(parent.func).rpartition(".")[2]
-    # `zip(target.variables, online.variables)` copies one model into another.
-    alike = all(getattr(given, "attr", None) == listing.attr for given in parent.args)
-    return function in ("apply", "gradient", "minimize") or (function == "zip" and not alike)
+def _reads(module: Module, expression: ast.AST) -> list[ast.AST]:
+    """The expression and, if it is given a name, the reads of that name."""
+    parent = module.parents[expression]
+    if not isinstance(parent, ast.Assign):
+        return [expression]
+    name = ast.unparse(parent.targets[0])
+    scope = module.tree if "." in name else editing.enclosing(module, expression)
+    references = (node for node in ast.walk(scope) if isinstance(node, (ast.Name, ast.Attribute)))
+    return [expression, *(n for n in references if isinstance(n.ctx, ast.Load) and ast.unparse(n) == name)]
+
+
+def _is_read_by_position(module: Module, expression: ast.AST) -> bool:
+    """Positions shift when the list gets shorter."""
+    for read in _reads(module, expression):
+        match module.parents[read]:
+            case ast.Subscript(slice=ast.Name()):
+                continue
+            case ast.Subscript() | ast.Assign(targets=[ast.Tuple() | ast.List()]):
+                return True
+    return False
+
+
+def _goes_with_gradients(module: Module, listing: ast.Attribute) -> bool:
+    for read in _reads(module, listing):
+        parent = module.parents[read]
+        while isinstance(parent, ast.BinOp):
+            parent = module.parents[parent]
+        if isinstance(parent, ast.Subscript):  # In a loop over the positions of both lists.
+            return True
+        if isinstance(parent, ast.Call):
+            function = ast.unparse(parent.func).rpartition(".")[2]
+            # `zip(target.variables, online.variables)` copies one model into another.
+            is_copy = all(getattr(given, "attr", None) == listing.attr for given in parent.args)
+            if function in ("apply", "gradient", "minimize", "watch") or (function == "zip" and not is_copy):
+                return True
+            if function == "len" and ast.unparse(module.parents[parent]).startswith("range("):
+                return True
+    return False
 
 
 def _fix(cut: Cut) -> Fix | None:
-    module, origin, statement = cut.site.module, cut.site.syntax, cut.site.statement
+    module, origin, statement, asking = cut.site.module, cut.site.syntax, cut.site.statement, cut.request.site
+    uses = [use.site for gradient in cut.request.gradients.values() for use in gradient.uses]
     if not isinstance(origin, ast.Attribute) or statement is None:
         return None
-    scope = editing.enclosing(module, origin)
-    alike = [n for n in ast.walk(module.tree) if isinstance(n, ast.Attribute) and n.attr == origin.attr]
-    owners = {ast.unparse(n) for n in alike if n in set(ast.walk(statement))}
-    near = [n for n in alike if editing.enclosing(module, n) is scope and ast.unparse(n) in owners]
-    changed = [n for n in near if n in set(ast.walk(statement)) or _pairs_with_gradients(module, n)]
-    uses = [use.site for gradient in cut.request.gradients.values() for use in gradient.uses]
-    if any(isinstance(module.parents[n], ast.Subscript) for n in near) or any(
-        u.module is not module for u in uses
-    ):
+    if any(site.module is not module for site in (asking, *uses)):
         return None
+    scope, own = editing.enclosing(module, origin), set(ast.walk(statement))
+    alike = [n for n in ast.walk(module.tree) if isinstance(n, ast.Attribute) and n.attr == origin.attr]
+    spelled = {ast.unparse(listing) for listing in alike if listing in own}
+    near = [n for n in alike if editing.enclosing(module, n) is scope and ast.unparse(n) in spelled]
     # The gradients may be returned, and paired with the same list under another name.
-    users = {editing.enclosing(module, use.syntax) for use in uses} - {scope}
-    far = [n for n in alike if editing.enclosing(module, n) in users and _pairs_with_gradients(module, n)]
+    elsewhere = {editing.enclosing(module, use.syntax) for use in uses} - {scope}
+    far = [listing for listing in alike if editing.enclosing(module, listing) in elsewhere]
+    changed = [
+        listing for listing in (*near, *far) if listing in own or _goes_with_gradients(module, listing)
+    ]
+    if any(_is_read_by_position(module, expression) for expression in (asking.syntax, *changed)):
+        return None
     edits = []
-    for listing in (*changed, *far):
+    for listing in changed:
         end = editing.span(module, listing)[1]
         edits.append(Edit(module.path, end - len(listing.attr), end, f"trainable_{listing.attr}"))
-    direct = (
-        statement is cut.request.site.statement and bool(uses) and not users and len(changed) == len(near)
-    )
-    return Fix("Use the trainable weights", "safe" if direct else "unsafe", tuple(edits))
+    is_named = any(isinstance(module.parents[listing], ast.Assign) for listing in changed)
+    is_plain = statement is asking.statement and uses and changed == near and not (elsewhere or is_named)
+    return Fix("Use the trainable weights", "safe" if is_plain else "unsafe", tuple(edits))

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from gradfix.codemods.findings import Edit, Finding, Fix
+from gradfix.codemods.findings import Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind
@@ -31,17 +31,6 @@ def findings(flow: Flow) -> Iterator[Finding]:
         fix = Fix("Use TensorFlow ops", "safe" if translation.is_safe else "unsafe", translation.edits)
         for cut in map(merged, grouped(related)):
             yield finding(cut, _cause(cut), _advice(cut, translation), fix)
-
-
-def translate_path(cut: Cut) -> tuple[Edit, ...] | None:
-    """The edits that let the code after a cut's `predict` calls take tensors, or None if there are none.
-
-    The calls themselves are left as they are, and no edit reaches into one.
-    """
-    try:
-        return translate(Record([cut]), [cut]).edits
-    except Untranslatable:
-        return None
 
 
 def _sharing_code(cuts: list[Cut]) -> list[list[Cut]]:

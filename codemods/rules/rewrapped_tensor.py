@@ -10,81 +10,78 @@ from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Kind, Node
-from gradfix.codemods.rules import editing
+from gradfix.codemods.flow.modules import Module
+from gradfix.codemods.rules import editing, moving
 from gradfix.codemods.rules.reporting import argument, finding, grouped, merged
 
-_ONLY_ON_VARIABLES = r"\.(assign\w*|scatter_\w+|read_value|value|trainable|initializer)\b"
+_ONLY_ON_VARIABLES = r"\.(assign\w*|scatter_\w+|read_value|value|trainable|initializer|name)\b"
+_ADVICE = "Use the tensor itself. Only what an optimizer updates needs to be a variable."
+_IF_ASSIGNED = (
+    " In place of `assign`, make a new tensor, as with `tf.where` or `tf.tensor_scatter_nd_update`."
+)
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("rewrapped-tensor")):
-        cut = merged(group)
-        wrapper = "`tf.Variable`" if cut.node.writes else "`tf.constant`"
+    for cut in map(merged, grouped(flow.cuts_of("rewrapped-tensor"))):
+        wrapper = "a new variable" if cut.node.writes else "`tf.constant`"
         cause = f"{wrapper} copies the value and forgets how it was computed"
-        yield finding(
-            cut,
-            cause,
-            "Use the tensor itself. Only what an optimizer updates needs to be a variable.",
-            _fix(flow, cut),
-        )
+        fix = _fix(flow, cut)
+        yield finding(cut, cause, _ADVICE if fix else _ADVICE + _IF_ASSIGNED, fix)
 
 
 def _fix(flow: Flow, cut: Cut) -> Fix | None:
     edits: dict[Edit, None] = {}
-    for node in {node.site.syntax: node for node in cut.nodes}.values():
+    calls = {node.site.syntax: node for node in cut.nodes}
+    for call, node in calls.items():
         if (unwrapped := _unwrap(node)) is None:
             return None
-        edits |= dict.fromkeys(unwrapped)
+        # One wrapper inside another is taken off on the next pass.
+        module = node.site.module
+        if calls.keys().isdisjoint(moving.upward(module, module.parents[call])):
+            edits |= dict.fromkeys(unwrapped)
     made = {node.writes for node in cut.nodes if node.writes}
-    shared = any(variable.stored or variable.escaped for variable in made)
-    asked_for = any(not made.isdisjoint(request.sources) for request in flow.requests)
-    # One wrapper inside another is taken off on the next pass.
-    outermost = [
-        e
-        for e in edits
-        if not any(o is not e and o.path == e.path and o.start <= e.start < e.end <= o.end for o in edits)
-    ]
-    return Fix("Use the tensor itself", "unsafe" if shared or asked_for else "safe", tuple(outermost))
+    is_shared = any(variable.stored or variable.escaped for variable in made)
+    is_source = any(not made.isdisjoint(request.sources) for request in flow.requests)
+    return Fix("Use the tensor itself", "unsafe" if is_shared or is_source else "safe", tuple(edits))
+
+
+def _must_stay_variable(module: Module, call: ast.Call, variable: Node) -> bool:
+    scope = editing.enclosing(module, call, (ast.ClassDef,) if variable.stored else (ast.FunctionDef,))
+    text = module.document.text if scope is module.tree else module.lines_of(scope)
+    name = rf"\b{re.escape(variable.name)}(\[.*\])?" if variable.name else r"\)"
+    return variable.written or bool(re.search(name + _ONLY_ON_VARIABLES, text))
+
+
+def _is_tensor(node: Node, value: ast.expr) -> bool:
+    """Whether the wrapped value is surely one tensor, and not a list or a number."""
+    if len(node.inputs) != 1 or isinstance(value, (ast.List, ast.Tuple, ast.ListComp)):
+        return False
+    (given,) = node.inputs
+    if given.site.syntax is value:
+        return given.effect is Effect.OP and given.kind is not Kind.ARRAY
+    return given.kind is Kind.TENSOR and given.name == ast.unparse(value)
 
 
 def _unwrap(node: Node) -> list[Edit] | None:
     module, call, variable = node.site.module, node.site.syntax, node.writes
     value = argument(call, 0, "initial_value", "initializer", "value")
-    if (
-        value is None
-        or not isinstance(call, ast.Call)
-        or any(keyword.arg is None for keyword in call.keywords)
-    ):
+    if not isinstance(call, ast.Call) or value is None or isinstance(value, (ast.Lambda, ast.Constant)):
         return None
-    if variable is not None:
-        scope = editing.enclosing(module, call, (ast.ClassDef,) if variable.stored else (ast.FunctionDef,))
-        text = module.document.text if scope is module.tree else module.lines_of(scope)
-        name = re.escape(variable.name) + r"(\[.*\])?" if variable.name else r"\)"
-        if variable.written or re.search(name + _ONLY_ON_VARIABLES, text):
-            return None
-    elif argument(call, 2, "shape"):
+    if any(keyword.arg is None for keyword in call.keywords):
         return None
-    dtype = argument(call, 6 if variable else 1, "dtype")
-    is_tensor = (
-        len(node.inputs) == 1
-        and not isinstance(value, (ast.List, ast.Tuple, ast.ListComp))
-        and (
-            (node.inputs[0].effect is Effect.OP and node.inputs[0].site.syntax is value)
-            or (node.inputs[0].kind is Kind.TENSOR and node.inputs[0].name == getattr(value, "id", None))
-        )
-    )
-    code = editing.text_of(module, value)
-    if is_tensor and dtype is None:
+    if _must_stay_variable(module, call, variable) if variable else argument(call, 2, "shape"):
+        return None
+    dtype = argument(call, 6 if ast.unparse(call.func).endswith("Variable") else 1, "dtype")
+    imports: tuple[Edit, ...] = ()
+    if dtype is None and _is_tensor(node, value):
         parent = module.parents[call]
-        bare = isinstance(parent, (ast.Assign, ast.Return, ast.keyword)) or call in getattr(
+        is_bare = isinstance(parent, (ast.Assign, ast.Return, ast.keyword)) or call in getattr(
             parent, "args", ()
         )
-        return [
-            editing.replace(
-                module, call, code if bare and editing.stands_alone(code) else editing.operand(module, value)
-            )
-        ]
-    alias, imports = editing.tensorflow_alias(module, call)
-    function = "cast" if dtype else "convert_to_tensor"
-    code += f", {editing.text_of(module, dtype)}" if dtype else ""
-    return [*imports, editing.replace(module, call, f"{alias}.{function}({code})")]
+        code = moving.standalone(module, value) if is_bare else editing.operand(module, value)
+    else:
+        alias, imports = editing.tensorflow_alias(module, call)
+        arguments = ", ".join(editing.text_of(module, given) for given in (value, dtype) if given)
+        code = f"{alias}.{'cast' if dtype else 'convert_to_tensor'}({arguments})"
+    statement = moving.holders(module, call)[0]
+    return [*imports, *moving.keeping_comments(module, statement, editing.replace(module, call, code))]

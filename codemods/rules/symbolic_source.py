@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from gradfix.codemods.findings import Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.cuts import Cut
-from gradfix.codemods.flow.graph import Kind
-from gradfix.codemods.rules import editing, moving
+from gradfix.codemods.flow.graph import Request
+from gradfix.codemods.flow.values import Seq
+from gradfix.codemods.rules import editing
+from gradfix.codemods.rules.footprints import names_bound
 from gradfix.codemods.rules.reporting import argument, finding, grouped, merged
 
 _MESSAGE = "the source is a model's symbolic input, which only describes a shape and holds no value"
@@ -17,43 +19,41 @@ _ADVICE = "Watch the tensor that you feed to the model, and ask for the gradient
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("symbolic-source")):
-        cut = merged(group)
+    for cut in map(merged, grouped(flow.cuts_of("symbolic-source"))):
         yield finding(cut, _MESSAGE, _ADVICE, _fix(cut), whole_message=True)
+
+
+def _fed(request: Request, asked: ast.expr) -> ast.Name | None:
+    """The name of what the block feeds to the model, if it calls the model once and keeps that name."""
+    calls = {site.syntax: site for _, site in request.tape.model_calls if site.frame is request.site.frame}
+    listing = asked.value if isinstance(asked, ast.Subscript) else asked
+    if isinstance(listing, ast.Attribute) and listing.attr in ("input", "inputs"):
+        model = ast.unparse(listing.value).removesuffix(".layers[0]")
+        calls = {c: s for c, s in calls.items() if isinstance(c, ast.Call) and ast.unparse(c.func) == model}
+    if len(calls) != 1:
+        return None
+    (site,) = calls.values()
+    fed = argument(site.syntax, 0, "inputs")
+    if not isinstance(fed, ast.Name) or site.statement is None or fed.id in names_bound(site.statement):
+        return None
+    return fed
 
 
 def _fix(cut: Cut) -> Fix | None:
     request, module = cut.request, cut.site.module
-    frame, asked = request.site.frame, argument(request.site.syntax, 1, "sources", "source")
-    if not isinstance(asked, (ast.Name, ast.Attribute)) or len(request.sources) != 1:
+    asked = argument(request.site.syntax, 1, "sources", "source")
+    if asked is None or len(request.sources) != 1:
         return None
-    calls = [site for _, site in request.tape.model_calls if site.frame is frame]
-    if isinstance(asked, ast.Attribute):
-        calls = [
-            site
-            for site in calls
-            if ast.unparse(getattr(site.syntax, "func", asked)) == ast.unparse(asked.value)
-        ]
-    fed = argument(calls[0].syntax, 0, "inputs") if len({site.syntax for site in calls}) == 1 else None
-    if not isinstance(fed, ast.Name) or getattr(frame.scope.slots.get(fed.id), "kind", None) is Kind.ARRAY:
+    is_list = isinstance(request.sources_value, Seq) or getattr(asked, "attr", "") == "inputs"
+    fed = _fed(request, asked.elts[0] if isinstance(asked, (ast.List, ast.Tuple)) else asked)
+    if fed is None:
         return None
-    # `.inputs` is a list, and so is the gradient that is asked for it.
-    code = f"[{fed.id}]" if getattr(asked, "attr", "") == "inputs" else fed.id
-    edits = [editing.replace(module, asked, code)]
-    block = request.tape.blocks[0].site.statement if request.tape.blocks else None
+    # The gradient of a list is a list.
+    edits = [editing.replace(module, asked, f"[{fed.id}]" if is_list else fed.id)]
+    # The next pass adds a watch in the right place, and converts an array.
     for _, watch in request.tape.watched.values():
         watched = argument(watch.syntax, 0, "tensor")
-        if (
-            watch.frame is frame
-            and watched
-            and watch.statement
-            and ast.unparse(watched) == ast.unparse(asked)
-        ):
-            made_inside = block is not None and fed.id in moving.footprint(module, block).writes
-            # The next pass then watches it in the right place.
-            edits.append(
-                editing.delete(module, watch.statement)
-                if made_inside
-                else editing.replace(module, watched, code)
-            )
-    return Fix("Use the tensor that was fed in", "unsafe", tuple(edits))
+        is_same = watched is not None and ast.unparse(watched) in ast.unparse(asked)
+        if is_same and watch.frame is request.site.frame and isinstance(watch.statement, ast.Expr):
+            edits.append(editing.delete(module, watch.statement))
+    return Fix("Use the tensor that was fed in", "unsafe", tuple(dict.fromkeys(edits)))

@@ -11,33 +11,36 @@ from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind, Site, ancestry
 from gradfix.codemods.rules.reporting import finding, grouped, locate, merged, names_of
 
+_UNUSED_WEIGHT = (
+    "Check that the forward pass uses every layer and weight and drops no layer's output, "
+    "or leave the unused ones out of the sources."
+)
+_UNUSED_TENSOR = (
+    "Compute the target from this very tensor, in one forward pass. "
+    "An equal one from another pass will not do."
+)
+_SWAPPED = "Swap the arguments: the target, such as the loss, comes first, and the sources second."
+
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("unused-source"), lambda cut: cut.site.syntax):
-        cut = merged(group)
+    for cut in map(merged, grouped(flow.cuts_of("unused-source"), lambda cut: cut.site.syntax)):
         names = names_of(cut.sources)
         if loss := _loss_that_ignores_the_model(cut):
             message = f"the loss never uses `y_pred`, so no gradient reaches {names}"
-            found = finding(
-                cut, message, "Compute the loss from its second argument, the prediction.", whole_message=True
-            )
+            advice = "Compute the loss from its second argument, the prediction."
+            found = finding(cut, message, advice, whole_message=True)
             yield replace(found, related=(Related("source", "this is the loss", locate(loss)),))
-        elif cut.sources[0].kind is Kind.VARIABLE:
-            advice = "Use it in the forward pass, or leave it out of the sources. Check that no layer's output is dropped."
-            yield finding(
-                cut,
-                f"the target does not depend on {names}, so the gradient is None",
-                advice,
-                whole_message=True,
-            )
         else:
-            advice = "Compute the target from this very tensor, in one forward pass. An equal one from another pass will not do."
-            yield finding(
-                cut,
-                f"the target was not computed from {names}, so the gradient is None",
-                advice,
-                whole_message=True,
-            )
+            message = f"the target does not depend on {names}, so the gradient is None"
+            yield finding(cut, message, _advice(cut), whole_message=True)
+
+
+def _advice(cut: Cut) -> str:
+    if cut.sources[0].kind is Kind.VARIABLE or cut.sources[0].weights_of is not None:
+        return _UNUSED_WEIGHT
+    target = cut.request.target
+    is_swapped = target.kind is Kind.VARIABLE and target in ancestry(cut.sources)
+    return _SWAPPED if is_swapped else _UNUSED_TENSOR
 
 
 def _loss_that_ignores_the_model(cut: Cut) -> Site | None:

@@ -4,45 +4,68 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.containers import leaves
 from gradfix.codemods.flow.cuts import Cut
-from gradfix.codemods.flow.graph import Kind, Node, ancestry
-from gradfix.codemods.flow.modules import Module, statements_in
+from gradfix.codemods.flow.graph import Kind, Node, Request, ancestry
+from gradfix.codemods.flow.modules import Module, assignment_targets, statements_in
 from gradfix.codemods.flow.values import Seq, Value
 from gradfix.codemods.rules import editing, moving
+from gradfix.codemods.rules.footprints import names_bound, names_read
+from gradfix.codemods.rules.into_tape.before import sites_in
 from gradfix.codemods.rules.reporting import argument, finding, grouped, merged, names_of
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The `with` statement that first opens a request's tape, and the tape's name there."""
+
+    request: Request
+    module: Module
+    statement: ast.With
+    tape: str
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
     for group in grouped(flow.cuts_of("unwatched-source"), lambda cut: cut.site.syntax):
         cut = merged([cut for cut in group if cut.request is group[0].request])
-        names, source = names_of(cut.sources), cut.sources[0]
-        advice = "Call `tape.watch(...)` on it inside the block, before its first use."
+        block = _block(cut.request)
+        watch = f"`{block.tape if block else 'tape'}.watch(...)`"
         if cut.path:
-            yield finding(cut, "the watch comes after the tensor has been used", advice, _move_watch(cut))
-            continue
-        if source.kind is Kind.ARRAY:
-            cause = f"{names} is a NumPy array, which a tape cannot follow"
-            advice = "Convert it with `tf.convert_to_tensor` before the block, and `tape.watch` the result."
-        elif source.kind is not Kind.VARIABLE:
-            cause = f"a tape follows only trainable variables by itself, and this one never watches {names}"
-        elif source.trainable is False:
-            cause = f"the tape never watches {names}, which is not trainable"
+            fix = (_move_watch(block, cut) or _add_watch(block, cut)) if block else None
+            cause = "this watch comes after the tensor has been used"
+            yield finding(cut, cause, f"Move {watch} up, before the tensor's first use in the block.", fix)
         else:
-            cause = f"the tape never watches {names}, as it was made with `watch_accessed_variables=False`"
-        yield finding(cut, f"{cause}, so the gradient is None", advice, _add_watch(cut), whole_message=True)
+            cause, advice = _explain(cut, watch)
+            message = f"{cause}, so the gradient is None"
+            fix = _add_watch(block, cut) if block else None
+            yield finding(cut, message, advice, fix, whole_message=True)
 
 
-def _block(cut: Cut) -> tuple[Module, ast.With, str] | None:
-    opening = cut.request.tape.blocks[0].site
+def _explain(cut: Cut, watch: str) -> tuple[str, str]:
+    names, source = names_of(cut.sources), cut.sources[0]
+    advice = f"Call {watch} inside the block, before the first use."
+    if source.kind is Kind.ARRAY:
+        advice = f"Convert it with `tf.convert_to_tensor` before the block, and call {watch} on the result."
+        return f"a tape cannot follow a NumPy array such as {names_of([source])}", advice
+    if source.kind is not Kind.VARIABLE:
+        return f"the tape never watches {names}", f"{advice} Only trainable variables need no watch."
+    if source.trainable is False:
+        advice = "Set `trainable = True`, or leave it out of the sources." if source.keras_weight else advice
+        return f"the tape does not watch what is not trainable, such as {names}", advice
+    return f"the tape has `watch_accessed_variables=False` and never watches {names}", advice
+
+
+def _block(request: Request) -> _Block | None:
+    opening = request.tape.blocks[0].site
     if isinstance(opening.statement, ast.With):
         for item in opening.statement.items:
             name = item.optional_vars or item.context_expr
             if item.context_expr is opening.syntax and isinstance(name, (ast.Name, ast.Attribute)):
-                return opening.module, opening.statement, editing.text_of(opening.module, name)
+                return _Block(request, opening.module, opening.statement, ast.unparse(name))
     return None
 
 
@@ -53,113 +76,171 @@ def _is_reference(syntax: ast.AST) -> bool:
     return isinstance(syntax, ast.Name) or (isinstance(syntax, ast.Attribute) and _is_reference(syntax.value))
 
 
-def _spelling(syntax: ast.expr, value: Value, source: Node) -> ast.expr | None:
-    """The part of the `sources` argument that names this source, or a container of tensors that holds it."""
-    if (
-        isinstance(syntax, (ast.List, ast.Tuple))
-        and isinstance(value, Seq)
-        and len(syntax.elts) == len(value.items.values)
-    ):
-        inner = (_spelling(*pair, source) for pair in zip(syntax.elts, value.items.values, strict=True))
-        return next(filter(None, inner), None)
+def _stands_for(syntax: ast.expr, value: Value, source: Node) -> bool:
+    """Whether watching the expression watches the source, and nothing that cannot be watched."""
+    if value is source:
+        # An item of a tensor is a new tensor each time.
+        return _is_reference(syntax) and source.site.syntax is not syntax
     held = leaves(value)
-    # A Keras 3 weight cannot be watched, and neither can an array.
-    watchable = value is source or all(
-        getattr(leaf, "kind", None) in (Kind.TENSOR, Kind.TENSORS) for leaf in held
-    )
-    return (
-        syntax if source in held and watchable and _is_reference(syntax) and not source.keras_weight else None
+    only_tensors = all(getattr(leaf, "kind", None) in (Kind.TENSOR, Kind.TENSORS) for leaf in held)
+    return source in held and only_tensors and _is_reference(syntax)
+
+
+def _parts(syntax: ast.expr, value: Value) -> Iterator[tuple[ast.expr, Value]]:
+    """The items of a list that is written out, each with its value."""
+    if isinstance(syntax, (ast.List, ast.Tuple)) and isinstance(value, Seq):
+        if len(syntax.elts) == len(value.items.values):
+            for item, held in zip(syntax.elts, value.items.values, strict=True):
+                yield from _parts(item, held)
+    else:
+        yield syntax, value
+
+
+def _spellings(block: _Block, source: Node) -> Iterator[ast.expr]:
+    """Expressions for the source: the request's own, then those in the block, then its name."""
+    request, module = block.request, block.module
+    opened = request.tape.blocks[0]
+    given = argument(request.site.syntax, 1, "sources", "source", "var_list")
+    if given and request.site.frame is opened.site.frame:
+        for syntax, value in _parts(given, request.sources_value):
+            if _stands_for(syntax, value, source) and not _is_rebound_later(block, syntax):
+                yield syntax
+    inside = set(ast.walk(block.statement))
+    for syntax, value, time in request.evaluated:
+        if opened.start <= time <= request.time and syntax in inside and _stands_for(syntax, value, source):
+            is_own_scope = editing.enclosing(module, syntax) is editing.enclosing(module, block.statement)
+            if is_own_scope:
+                yield syntax
+    if source.name and opened.site.frame.scope.slots.get(source.name) is source:
+        name = ast.Name(source.name, ast.Load())
+        if not _is_rebound_later(block, name):
+            yield name
+
+
+def _is_rebound_later(block: _Block, syntax: ast.expr) -> bool:
+    """Whether a name in it gets its meaning between the end of the block and the request."""
+    module, asking = block.module, block.request.site.within(block.request.tape.blocks[0].site.frame)
+    if asking is None or asking.statement is None:
+        return True
+    start, end = editing.span(module, block.statement)[1], editing.span(module, asking.statement)[1]
+    read, own_targets = names_read(syntax), getattr(asking.statement, "targets", [])
+    return any(
+        isinstance(node, ast.Name)
+        and isinstance(node.ctx, ast.Store)
+        and node.id in read
+        and start < editing.span(module, node)[0] < end
+        and not any(holder in own_targets for holder in moving.upward(module, node))
+        for node in ast.walk(editing.enclosing(module, block.statement))
     )
 
 
-def _add_watch(cut: Cut) -> Fix | None:
-    request, found = cut.request, _block(cut)
-    if found is None:
-        return None
-    module, block, tape = found
-    frame, given = (
-        request.tape.blocks[0].site.frame,
-        argument(request.site.syntax, 1, "sources", "source", "var_list"),
-    )
+def _add_watch(block: _Block, cut: Cut) -> Fix | None:
     edits: dict[Edit, None] = {}
     for source in cut.sources:
-        spelled = (
-            _spelling(given, request.sources_value, source) if given and request.site.frame is frame else None
-        )
-        if spelled is not None:
-            code, reads = editing.text_of(module, spelled), moving.footprint(module, spelled).reads
-        elif frame.scope.slots.get(source.name) is source and not source.keras_weight:
-            code, reads = source.name, frozenset({source.name})
-        else:
+        watch = _watch_array if source.kind is Kind.ARRAY else _watch
+        # A tape cannot watch a Keras 3 weight.
+        options = () if source.keras_weight else _spellings(block, source)
+        if not (made := next(filter(None, (watch(block, source, syntax) for syntax in options)), None)):
             return None
-        edit = _place(cut, source, block, f"{tape}.watch({code})", reads)
-        if edit is None or (
-            source.kind is Kind.ARRAY and (code not in reads or source.time > request.tape.born)
-        ):
-            return None
-        if source.kind is Kind.ARRAY:
-            alias, imports = editing.tensorflow_alias(module, block)
-            edits |= dict.fromkeys(
-                [
-                    *imports,
-                    editing.insert_before(module, block, f"{code} = {alias}.convert_to_tensor({code})"),
-                ]
-            )
-        edits[edit] = None
-    plain = all(source.kind not in (Kind.ARRAY, Kind.VARIABLE) for source in cut.sources)
-    return Fix("Watch the source", "safe" if plain else "unsafe", tuple(edits))
+        edits |= dict.fromkeys(made)
+    is_plain = all(source.kind not in (Kind.ARRAY, Kind.VARIABLE) for source in cut.sources)
+    return Fix("Watch the source", "safe" if is_plain else "unsafe", tuple(edits))
 
 
-def _place(cut: Cut, source: Node, block: ast.With, watch: str, reads: frozenset[str]) -> Edit | None:
-    """At the top of the block, or else just after the statement that makes the source."""
-    request = cut.request
+def _watch(block: _Block, source: Node, syntax: ast.expr) -> list[Edit]:
+    code = editing.text_of(block.module, syntax) if hasattr(syntax, "lineno") else ast.unparse(syntax)
+    edit = _place(block, source, syntax, f"{block.tape}.watch({code})")
+    return [edit] if edit else []
+
+
+def _watch_array(block: _Block, source: Node, syntax: ast.expr) -> list[Edit]:
+    """The block and the request get a tensor under a new name, so other readers keep their array."""
+    request, module = block.request, block.module
+    scope = editing.enclosing(module, block.statement)
+    if not isinstance(syntax, ast.Name) or syntax.id in names_bound(block.statement):
+        return []
+    if request.site.frame is not request.tape.blocks[0].site.frame:
+        return []
+    name = editing.fresh_name(module, f"{syntax.id}_tensor", scope)
+    reads = [
+        node
+        for node in dict.fromkeys([*ast.walk(block.statement), *ast.walk(request.site.syntax)])
+        if isinstance(node, ast.Name) and node.id == syntax.id
+    ]
+    # Methods of arrays, such as `.reshape`, are not those of tensors.
+    if any(getattr(module.parents[read], "attr", "shape") != "shape" for read in reads):
+        return []
+    if not any(read in ast.walk(block.statement) for read in reads):
+        return []
+    alias, imports = editing.tensorflow_alias(module, block.statement)
+    conversion = f"{name} = {alias}.convert_to_tensor({syntax.id})"
+    edits = [*imports, editing.insert_before(module, block.statement, conversion)]
+    if source not in request.tape.watched:
+        edits.append(_at_top(block, f"{block.tape}.watch({name})"))
+    return edits + [editing.replace(module, read, name) for read in reads]
+
+
+def _at_top(block: _Block, line: str) -> Edit:
+    module, first = block.module, block.statement.body[0]
+    edit = editing.insert_before(module, first, line)
+    if editing.starts_line(module, first):
+        return editing.insert(module, moving.comments_above(module, first), edit.text)
+    return edit
+
+
+def _place(block: _Block, source: Node, watched: ast.expr, line: str) -> Edit | None:
+    """At the top of the block or, if the block makes the source or names it, just after that statement."""
+    request, module = block.request, block.module
     frame = request.tape.blocks[0].site.frame
-    module = frame.namespace.module
+    inside = list(statements_in(block.statement.body))
+    users = sites_in(frame, [node for node in ancestry([request.target]) if source in node.inputs])
+    used_at = [inside.index(site.statement) for site in users if site.statement in inside]
+    before_use = inside[: min(used_at, default=len(inside))]
     made = source.site.within(frame) if source.time > request.tape.born else None
-    uses = [
-        s
-        for n in ancestry([request.target])
-        if source in n.inputs and (s := (n.replayed_at or n.site).within(frame))
-    ]
-    inside = list(statements_in(block.body))
-    first_use = min(
-        (inside.index(use.statement) for use in uses if use.statement in inside), default=len(inside)
-    )
-    binders = [
-        statement
-        for statement in inside
-        if not hasattr(statement, "body")
-        and not isinstance(statement, ast.Expr)
-        and reads & moving.footprint(module, statement).writes - {"self"}
-    ]
-    earlier = [statement for statement in binders if inside.index(statement) < first_use]
-    if made and made.statement in inside:
-        if hasattr(made.statement, "body") or inside.index(made.statement) >= first_use:
-            return None
-        earlier = [statement for statement in earlier if statement.lineno > made.statement.lineno] or [
-            made.statement
-        ]
-    if binders and not earlier:
+    maker = made.statement if made and made.statement in inside else None
+    if maker and (maker not in before_use or moving.is_compound(maker)):
         return None
-    return (
-        editing.insert_after(module, earlier[-1], watch)
-        if earlier
-        else editing.insert_before(module, block.body[0], watch)
-    )
+    spelled = {ast.unparse(part) for part in ast.walk(watched) if isinstance(part, ast.expr)}
+    binders = [s for s in before_use if s is maker or spelled & _targets(s)]
+    if not binders:
+        is_comprehension_name = any(
+            isinstance(node, ast.comprehension) and names_bound(node.target) & spelled
+            for node in ast.walk(block.statement)
+        )
+        return None if is_comprehension_name else _at_top(block, line)
+    last = binders[-1]
+    if isinstance(last, ast.For):
+        return editing.insert_before(module, last.body[0], line)
+    # A name that each branch of a test binds is watched after the whole test.
+    user = inside[len(before_use)] if used_at else block.statement
+    around_use = moving.holders(module, user)
+    whole = [s for s in moving.holders(module, last) if s not in around_use and isinstance(s, ast.If)]
+    if whole:
+        after = f"{editing.indent_of(module, whole[-1])}{line}\n"
+        return editing.insert(module, editing.line_end(module, whole[-1]), after)
+    return editing.insert_after(module, last, line)
 
 
-def _move_watch(cut: Cut) -> Fix | None:
-    found, statement, call = _block(cut), cut.site.statement, cut.site.syntax
-    if found is None or not isinstance(statement, ast.Expr) or statement.value is not call:
-        return None
-    module, block, _ = found
-    if cut.site.frame is not cut.request.tape.blocks[0].site.frame or statement not in block.body:
-        return None
-    watch = editing.text_of(module, call)
+def _targets(statement: ast.stmt) -> set[str]:
+    return {ast.unparse(target) for target in assignment_targets(statement)}
+
+
+def _move_watch(block: _Block, cut: Cut) -> Fix | None:
+    module, statement, call = block.module, cut.site.statement, cut.site.syntax
     given = argument(call, 0, "tensor")
-    reads = moving.footprint(module, given).reads if given else frozenset()
-    edits = [_place(cut, source, block, watch, reads) for source in cut.sources]
-    last = max(filter(None, edits), default=None)
-    if last is None or None in edits or last.start >= editing.line_start(module, statement):
+    if not isinstance(statement, ast.Expr) or statement.value is not call or given is None:
         return None
-    return Fix("Watch the source before its first use", "safe", (last, editing.delete(module, statement)))
+    if cut.site.frame is not cut.request.tape.blocks[0].site.frame:
+        return None
+    # A watch of several tensors stays for the others, and one under a test or in a loop for its own sake.
+    around = moving.holders(module, block.statement)
+    is_direct = all(isinstance(s, ast.With) or s in around for s in moving.holders(module, statement)[1:])
+    if not is_direct or not _is_reference(given) or _is_rebound_later(block, given):
+        return None
+    line = editing.text_of(module, call)
+    if editing.owns_lines(module, statement) and editing.owns_lines(module, block.statement.body[0]):
+        line = module.lines_of(statement).strip()
+    edit = _place(block, cut.sources[0], given, line)
+    if edit is None or edit.start >= editing.line_start(module, statement):
+        return None
+    return Fix("Watch the source before its first use", "safe", (edit, editing.delete(module, statement)))

@@ -1,0 +1,60 @@
+"""Each program in variations/ is reported on its lines, and once fixed prints what its reference prints."""
+
+import functools
+
+import pytest
+from rules.programs import findings, fixed
+from rules.variation_files import printed_by, variations
+
+ALL = variations()
+FIXABLE = [variation for variation in ALL if variation.expectation in ("safe", "unsafe")]
+UNFIXED = [variation for variation in ALL if variation not in FIXABLE]
+
+
+def name(variation):
+    return f"{variation.rule}/{variation.name}"
+
+
+def on_each_keras(chosen):
+    return [pytest.param(v, k, id=f"{name(v)}-keras{k}") for k in (3, 2) for v in chosen if v.runs_on(k)]
+
+
+@functools.cache
+def repaired(variation):
+    return fixed(variation.program, unsafe=True, **variation.options)
+
+
+@functools.cache
+def outputs(keras):
+    programs = [text for v in FIXABLE if v.runs_on(keras) for text in (repaired(v), v.reference)]
+    return printed_by(programs + [v.program for v in UNFIXED if v.runs_on(keras)], keras)
+
+
+@pytest.mark.parametrize("variation", ALL, ids=name)
+def test_findings_are_on_the_marked_lines(variation):
+    found = findings(variation.program, **variation.options)
+    assert {finding.location.line for finding in found} == variation.lines
+
+
+@pytest.mark.parametrize("variation", FIXABLE, ids=name)
+def test_fix_converges_and_is_as_safe_as_expected(variation):
+    assert findings(repaired(variation), **variation.options) == []
+    plainly = fixed(variation.program, **variation.options)
+    assert (plainly == repaired(variation)) == (variation.expectation == "safe")
+    comments = [line[line.index("# ") :] for line in variation.program.splitlines() if "# " in line]
+    assert all(comment in repaired(variation) for comment in comments)
+
+
+@pytest.mark.parametrize(("variation", "keras"), on_each_keras(FIXABLE))
+def test_fixed_program_prints_what_the_reference_prints(variation, keras):
+    expected = outputs(keras)[variation.reference]
+    assert "RAISED" not in expected
+    assert "None" not in expected
+    assert outputs(keras)[repaired(variation)] == expected
+
+
+@pytest.mark.parametrize(("variation", "keras"), on_each_keras(UNFIXED))
+def test_program_with_no_fix_is_untouched_and_rightly_labelled(variation, keras):
+    assert repaired(variation) == variation.program
+    printed = outputs(keras)[variation.program]
+    assert ("None" in printed or "RAISED" in printed) == (variation.expectation == "report"), printed

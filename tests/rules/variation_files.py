@@ -1,0 +1,90 @@
+"""Read the programs in variations/, each a fault and a reference repair in one text.
+
+A program starts with `@@ NAME EXPECTATION [strict] [keras2|keras3]`. The expectation is `safe`, `unsafe`,
+`report` (no fix) or `clean`. A mark in the first column says where a line belongs:
+
+    !  faulty program only, with a finding      ?  both programs, with a finding
+    -  faulty program only                      +  reference only
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from rules.programs import MAIN, run
+
+PRELUDE = """\
+import numpy as np
+import tensorflow as tf
+def show(*values):
+    print([v if v is None else np.array(v, "float64").round(3).tolist() for v in tf.nest.flatten(values)])
+w = tf.Variable([1.5, -0.5])
+b = tf.Variable(0.25)
+x = tf.constant([[1.0, 2.0], [-0.5, 0.25]])
+y = tf.constant([[0.5], [-1.0]])
+"""
+MODEL = """\
+ones = tf.keras.initializers.Constant(0.5)
+model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1, "tanh", kernel_initializer=ones)])
+"""
+# Starting TensorFlow's runtime costs more than a program does, so they share one process.
+_DRIVER = """\
+import contextlib, glob, io, json, runpy
+printed = {}
+for path in glob.glob("v*.py"):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except Exception as error:
+            print("RAISED", repr(error)[:300])
+    printed[path] = out.getvalue()
+print(json.dumps(printed))
+"""
+
+
+@dataclass(frozen=True)
+class Variation:
+    rule: str
+    name: str
+    expectation: str
+    tags: tuple
+    program: str
+    reference: str
+    lines: frozenset
+
+    @property
+    def options(self):
+        return {"strict": "strict" in self.tags}
+
+    def runs_on(self, keras):
+        return f"keras{5 - keras}" not in self.tags and (keras == 3 or "keras" in self.program)
+
+
+def _parse(rule, text):
+    heading, _, body = text.partition("\n")
+    name, expectation, *tags = heading.split()
+    lines = (PRELUDE + MODEL * ("model" in body) + body.rstrip("\n")).split("\n")
+    marked = [(line[0], line[1:]) if line.startswith(tuple("!?-+")) else ("", line) for line in lines]
+    faulty = [(mark, code) for mark, code in marked if mark != "+"]
+    return Variation(
+        rule,
+        name,
+        expectation,
+        tuple(tags),
+        program="".join(f"{code}\n" for _, code in faulty),
+        reference="".join(f"{code}\n" for mark, code in marked if mark not in ("!", "-")),
+        lines=frozenset(number for number, (mark, _) in enumerate(faulty, 1) if mark in ("!", "?")),
+    )
+
+
+def variations():
+    paths = sorted(Path(__file__).with_name("variations").glob("*.txt"))
+    return [_parse(path.stem, text) for path in paths for text in path.read_text().split("@@ ")[1:]]
+
+
+def printed_by(programs, keras):
+    """What each program prints on real TensorFlow. An exception shows as a line that starts with RAISED."""
+    files = {f"v{number}.py": text for number, text in enumerate(dict.fromkeys(programs))}
+    outcome = run({MAIN: _DRIVER, **files}, keras)
+    assert outcome.error is None
+    return {files[name]: text for name, text in json.loads(outcome.stdout).items()}
