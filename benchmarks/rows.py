@@ -47,7 +47,7 @@ class Bench:
         return self.given_corpus or installs.corpus(self.cache)
 
     def repeats(self, usual: int) -> int:
-        return 1 if self.quick else usual
+        return max(1, usual // 3) if self.quick else usual
 
 
 def _reported(run: Run) -> list[str]:
@@ -212,8 +212,10 @@ def more_variables(bench: Bench) -> Iterator[Row]:
 
 
 def in_an_editor(bench: Bench) -> Iterator[Row]:
+    size = f"{editor.LINES:,} lines"
     works = {
-        "edit_to_diagnostics": ("editor: edit to diagnostics / `ast.parse`", f"{editor.LINES:,} lines"),
+        "edit_to_diagnostics": ("editor: edit to diagnostics / `ast.parse`, in wall time", size),
+        "edit_to_diagnostics_cpu": ("editor: edit to diagnostics / `ast.parse`", size),
         "memory_growth": ("editor: memory late / early", f"{editor.MEMORY_EDITS:,} edits"),
     }
     try:
