@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from gradfix.codemods.flow import cuts, entries, sources
+from gradfix.codemods.flow import cuts, entries, sources, variables
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, Use
 from gradfix.codemods.flow.machine import Machine, contents
@@ -95,20 +95,33 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
             found.append(fault)
         else:
             pending |= bit
-        if fault or bit & end.any:
+        if fault or bit & end.any or variables.is_integral(source.dtype):
             record.reached = True
         elif source.kind is not Kind.UNKNOWN or source.effect is Effect.OP:
             record.absent.append(request)
     if lost := end.lost & pending:
         found += cuts.blame(paths, lost, paths.assumed, arrivals)
     if alive := pending & ~lost:
-        on_branches = _judge_branches(machine, paths, alive, end, attendance)
+        on_branches = _judge_branches(machine, paths, alive, arrivals, attendance)
         found += on_branches
         alive &= ~sum({paths.bits[source] for cut in on_branches for source in cut.sources})
     if alive & (end.cut | end.maybe_cut) and (flow.options.strict or flow.options.evidence):
         found += cuts.partial_cuts(paths, alive, arrivals, machine.shown_by_run, strict=flow.options.strict)
-    flow.cuts += [_rename(cut, late_watches) for cut in found]
+    flow.cuts += [_rename(cut, late_watches) for cut in found if not _is_final_answer(cut)]
     return len(paths.nodes) + len(request.sources)
+
+
+def _is_final_answer(cut: Cut) -> bool:
+    """With no training in sight, a class that returns an index or an array is a wrapper for serving."""
+    if cut.request.style != "library" or not (
+        cut.rule == "non-differentiable-op" or cut.node.op in (".numpy", "predict")
+    ):
+        return False
+    later = (node for node in cut.path if node.time > cut.node.time and node.effect is not Effect.PASS)
+    return all(
+        node.cut or node.kind is Kind.ARRAY or node.op.endswith(("gather", "squeeze", "reshape", "subscript"))
+        for node in later
+    )
 
 
 def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
@@ -123,28 +136,34 @@ def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
 
 
 def _judge_branches(
-    machine: Machine, paths: Paths, alive: int, end: Arrival, attendance: dict[Node, _Attendance]
+    machine: Machine,
+    paths: Paths,
+    alive: int,
+    known: dict[Node, Arrival],
+    attendance: dict[Node, _Attendance],
 ) -> list[Cut]:
     """Take each undecided test both ways, with all the others left open."""
-    request = paths.request
+    request, end = paths.request, known.get(paths.request.target, NOTHING)
     conditions = {
-        n.condition.key: n.condition
-        for n in paths.nodes
-        if n.condition and n.condition.key not in paths.assumed
+        node.condition.key: node.condition
+        for node in paths.nodes
+        if node.condition and node.condition.key not in paths.assumed
+        if (known.get(node.inputs[0], NOTHING).live ^ known.get(node.inputs[1], NOTHING).live) & alive
     }
+    if not conditions:
+        return []
     derives = bool(alive & end.cut) and not paths.cut_labels().isdisjoint(_HOLDS_ON_ANY_BRANCH)
     fixed_sources = not any(
         isinstance(value, Choice) for value in contents([request.sources_value], objects=False)
     )
 
     def varies(condition: Condition) -> bool:
-        if condition.key in machine.picks_sources or (condition.on_tensor and _may_be_traced(request)):
+        # In a graph, the branch that a tensor does not pick gets zeros, and not None.
+        if condition.key in machine.picks_sources or (condition.on_tensor and request.is_traced):
             return False
         return 0 < condition.varies < paths.start and fixed_sources and request.style != "library"
 
     found: list[Cut] = []
-    if not alive & (end.live | end.cut):
-        return found
     for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:
         for outcome in (True, False):
             assumed = paths.assumed | {condition.key: outcome}
@@ -164,20 +183,6 @@ def _judge_branches(
                 for source in paths.sources_in(alive & end.live & ~branch.any):
                     attendance[source].absent.append(request)
     return found
-
-
-def _may_be_traced(request: Request) -> bool:
-    """In a graph, the branch that a tensor does not pick gets zeros, and not None."""
-    functions = [site.frame.function for site in request.site.stack() if site.frame.function]
-    return request.style == "fit" or any(
-        function.is_traced
-        or function.name == "train_step"
-        or any(
-            "function" in ast.unparse(decorator)
-            for decorator in getattr(function.syntax, "decorator_list", ())
-        )
-        for function in functions
-    )
 
 
 def _report_absent(flow: Flow, attendance: dict[Node, _Attendance], *, saw_every_run: bool) -> None:

@@ -57,6 +57,8 @@ def define(
     home = owner or m.frame
     function = Function(syntax, home.namespace, home.scope, owner)
     for decorator in syntax.decorator_list:
+        maker = decorator.func if isinstance(decorator, ast.Call) else decorator
+        function.is_traced |= (getattr(maker, "attr", None) or getattr(maker, "id", "")).endswith("function")
         style = _STYLES.get(getattr(decorator, "attr", None) or getattr(decorator, "id", ""))
         if style and (not function.style or style == "custom_gradient"):
             function.style = style
@@ -147,7 +149,8 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
     if isinstance(frame.receiver, Instance):
         frame.receiver.ran.add(function.name)
     frame.first_guard = len(m.guards)
-    outer, loop_depth = m.frame, m.loop_depth
+    outer, loop_depth, traced = m.frame, m.loop_depth, m.traced
+    m.traced = traced or function.is_traced
     m.frame = frame
     try:
         _bind(m, syntax, arguments, frame.scope.slots)
@@ -156,7 +159,7 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
             return expressions.evaluate(m, syntax.body)
         ending = statements.run_block(m, syntax.body)
     finally:
-        m.frame, m.loop_depth = outer, loop_depth
+        m.frame, m.loop_depth, m.traced = outer, loop_depth, traced
         m.forget_guards(frame.first_guard)
     if frame.yields:
         return Seq(frame.yields, exact=False)

@@ -103,6 +103,7 @@ def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENT
         None,
     )
     m.open_loop_since, m.steps_to_earn = 0, budget[1] - budget[0]
+    m.traced = False
     m.forget_guards(0)
     try:
         run()
@@ -157,7 +158,7 @@ def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef |
             if method.style.endswith("method")
             else Partial(method, (_imagine(m, cls),))
         )
-    m.rebound_variable = False
+    m.rebound_variable, m.traced = False, syntax.name == "train_step"
     calls.call(m, callee, calls.with_anything(m, syntax))
     if m.rebound_variable:  # The harm shows on the next call.
         calls.call(m, callee, calls.with_anything(m, syntax))
@@ -168,7 +169,7 @@ def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
     text = m.main.module.lines_of(syntax)
     if not triggers.may_lose_a_weight(text):
         return
-    m.frame.statement = syntax
+    m.frame.statement, m.traced = syntax, True
     cls = _class_named(m, syntax)
     forward = classes.member(m, cls, "__call__" if cls.family == "module" else "call")
     if cls.family not in ("layer", "model", "module", "loss") or not isinstance(forward, Function):
@@ -217,7 +218,7 @@ def _private_weights(m: Machine, instance: Instance, cls: Class) -> list[Value]:
         for method in classes.methods(cls)
         if method.syntax not in m.entered or method.name not in instance.ran
     )
-    mentioned = set(re.findall(r"\.(\w+)", unseen_text))
+    mentioned = set(re.findall(r"\.(\w+)", unseen_text)) | m.main.module.attributes_of_others
     elsewhere = weights.tracked(
         Seq(v for name, v in instance.slots.items() if name in mentioned), trainable_only=False
     )

@@ -209,6 +209,7 @@ class Request:
     sources_value: Value
     guards: list[Guard]
     asks_zeros: bool = False
+    is_traced: bool = False
     gradients: dict[Node, Gradient] = field(default_factory=dict)
     # Of the whole walk: each expression's value and time, and the modules that it entered.
     evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)

@@ -41,9 +41,9 @@ SETTINGS = frozenset(
 )
 LOSSES, OWN_WEIGHTS, LAYERS, BUILT = "<losses>", "<weights>", "layers", "<built>"
 _INERT = frozenset(
-    """summary save save_weights load_weights set_weights get_weights count_params get_config evaluate
+    """summary save save_weights load_weights set_weights count_params get_config
     add_metric add_update reset_states reset_state reset_metrics compute_output_shape compute_mask export
-    test_on_batch compute_metrics get_metrics_result __setattr__""".split()  # noqa: SIM905
+    compute_metrics get_metrics_result __setattr__""".split()  # noqa: SIM905
 )
 _MODELLED = frozenset(
     {
@@ -58,6 +58,7 @@ _MODELLED = frozenset(
         "predict_on_batch",
     }
 )
+_RETURN_NUMBERS = ("get_weights", "evaluate", "test_on_batch")
 _BARE_BASES = ("", "Layer", "Model", "Module", "Functional", "Sequential", "AbstractRNNCell")
 
 
@@ -130,7 +131,7 @@ def attribute(m: Machine, instance: Instance, name: str, at: ast.AST) -> Value |
         return Seq(training.added_losses(m, instance, at), exact=False)
     if name in ("input", "inputs", "output", "outputs"):
         return functional.endpoint(m, instance, name, at)
-    if name in _MODELLED or name in _INERT or name in training.MODEL_METHODS:
+    if name in _MODELLED or name in _INERT or name in _RETURN_NUMBERS or name in training.MODEL_METHODS:
         return Method(instance, name)
     if name in SETTINGS:
         return instance.slots.setdefault(name, m.unknown(at, reach=Reach.ESCAPED))
@@ -179,7 +180,10 @@ def _layer_method(m: Machine, layer: Instance, name: str, call: Call) -> Value |
         _build(m, layer, call)
         read = [inputs, weights.of_instance(m, layer, call.at)]
         return m.node(name, call.at, read, Kind.ARRAY, cut="predict-in-tape")
-    elif name in _INERT:
+    elif name in _RETURN_NUMBERS and m.tapes:
+        read = [*call.args[:1], weights.of_instance(m, layer, call.at)]
+        return m.node(name, call.at, read, Kind.ARRAY, cut="numpy-in-tape")
+    elif name in _INERT or name in _RETURN_NUMBERS:
         return m.plain(call.at)
     else:
         return training.model_method(m, layer, name, call)

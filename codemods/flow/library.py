@@ -21,7 +21,7 @@ from gradfix.codemods.flow import (
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Reach
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.ops import Does
-from gradfix.codemods.flow.values import NONE, Call, Instance, Seq, Value, is_none
+from gradfix.codemods.flow.values import NONE, Call, Instance, Seq, Value, constant, is_none
 
 _NUMPY = ("np", "scipy", "math")
 _MAKES_MODEL = ("keras.models.load_model", "keras.saving.load_model", "keras.models.clone_model")
@@ -36,7 +36,7 @@ def call(m: Machine, name: str, arguments: Call) -> Value:
     root, short = names.root(name), names.last(name)
     if root in ("tf", "keras", "tfp"):
         return _tensorflow(m, name, arguments)
-    if root in _NUMPY:
+    if root in _NUMPY or (name.startswith(ops.BUILT_ON_NUMPY) and short[0].islower()):
         return _numpy(m, name, arguments)
     if root == "builtins" or root in sys.stdlib_module_names:
         result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
@@ -87,7 +87,9 @@ def _numpy(m: Machine, name: str, arguments: Call) -> Value:
     does, short = ops.does(name), names.last(name)
     if does is Does.METADATA:
         return m.plain(arguments.at, arguments.everything())
-    if any(map(calls.is_callable, arguments.everything())) or name == "np.vectorize":
+    dtype = arguments.get(_DTYPE_POSITIONS.get(short, -1), "dtype")
+    holds_objects = "object" in str(getattr(dtype, "name", None) or constant(dtype))
+    if any(map(calls.is_callable, arguments.everything())) or name == "np.vectorize" or holds_objects:
         return calls.unseen(m, arguments, Reach.NOTHING, op=name)
     discrete = does is Does.NON_DIFFERENTIABLE or (does is Does.RANDOM and short in _DISCRETE_DRAWS)
     values = () if does is Does.FRESH else arguments.everything()
@@ -156,6 +158,11 @@ def _cast(m: Machine, arguments: Call) -> Value:
         node = m.node("tf.cast", arguments.at, [value], kind, Effect.CALL)
     node.dtype = dtype
     return node
+
+
+def _rescaling_cast(m: Machine, arguments: Call) -> Value | None:
+    to_integers = variables.is_integral(variables.named_dtype(arguments.get(1, "dtype")))
+    return _cast(m, arguments) if to_integers and arguments.args else None
 
 
 def _keras_convert(m: Machine, arguments: Call) -> Value:
@@ -233,6 +240,9 @@ _HANDLERS: dict[str, Callable[[Machine, Call], Value | None]] = {
     "tfp.util.DeferredTensor": _deferred_tensor,
     "tfp.util.TransformedVariable": _transformed_variable,
     "tfp.internal.tensor_util.convert_nonref_to_tensor": _keep_reference,
+    **dict.fromkeys(
+        ("tf.image.convert_image_dtype", "tf.saturate_cast", "tf.dtypes.saturate_cast"), _rescaling_cast
+    ),
     "tf.clip_by_global_norm": _clip_by_global_norm,
     "tf.linalg.global_norm": lambda m, arguments: calls.unseen(m, arguments, Reach.NOTHING),
 }

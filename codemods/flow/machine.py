@@ -72,6 +72,7 @@ class Machine:
         self.deferral: Deferral | None = None
         self.custom_gradient = False
         self.symbolic = False
+        self.traced = False  # The code may run under `tf.function`.
         self.opaque_call: Site | None = None
         self.entered: set[FunctionSyntax] = set()
         self.strangers: dict[str, Node] = {}

@@ -63,6 +63,9 @@ SAME_OP = {
     "digitize": "searchsorted",
 }
 
+# Their functions turn a tensor into an array.
+BUILT_ON_NUMPY = ("sklearn.metrics.", "sklearn.preprocessing.", "cv2.", "skimage.", "librosa.", "PIL.Image.")
+
 _FRESH = _words("zeros ones eye zeros_like ones_like empty empty_like arange sequence_mask")
 _METADATA = _words(
     """shape shape_n size rank ndim int_shape dtype is_tensor is_keras_tensor executing_eagerly print floatx
@@ -113,7 +116,7 @@ def does(name: str) -> Does:
         return Does.FRESH
     if space == "np.random" or (short in _RANDOM and "random" in name):
         return Does.RANDOM
-    if names.root(name) in ("np", "scipy", "math"):
+    if names.root(name) in ("np", "scipy", "math") or name.startswith(BUILT_ON_NUMPY):
         return Does.NON_DIFFERENTIABLE if stand_in(name) else Does.DIFFERENTIABLE
     if short in names.LOSS_ABBREVIATIONS:
         return Does.DIFFERENTIABLE

@@ -179,6 +179,7 @@ class Paths:
             guessed |= self._aliased.get(node, 0)
             if labels := all_labels.get(node):
                 if labels is _STOP or labels is _IRRELEVANT:
+                    guessed &= ~self._unknown  # A detached input says nothing of the weights.
                     stopped = live | cut | unseen | guessed | maybe_cut | stopped if labels is _STOP else 0
                     live = cut = unseen = guessed = maybe_cut = 0
                 elif not labels <= repaired:

@@ -169,6 +169,10 @@ def _number(op: str, cut: str) -> Handler:
             return Const(float(number)) if op == "float" else value
         if isinstance(number, float) and op == "float":
             return value
+        if (
+            op == "float" and m.traced and Kind.ARRAY not in branches.kinds(value)
+        ):  # AutoGraph makes it a cast.
+            return m.node("tf.cast", call.at, [value], Kind.UNKNOWN, Effect.CALL)
         return m.node(op, call.at, [value], Kind.ARRAY, cut=cut)
 
     return run

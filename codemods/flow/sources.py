@@ -100,6 +100,8 @@ def impossible(request: Request, source: Node, watching: Watching) -> Cut | None
             return Cut("non-trainable-source", origin, request, [source], source)
     integral = variables.is_integral(source.dtype) and source.kind in (Kind.VARIABLE, Kind.TENSOR)
     if integral and not frozen and request.style != "library" and not source.cut:
+        if not any(node.effect is Effect.OP and source in node.inputs for node in watching.paths.nodes):
+            return None  # A counter that an object lists among its variables.
         return Cut("non-float-source", source.site, request, [source], source)
     return None
 

@@ -18,6 +18,8 @@ _KERAS_PREDICT_OPTIONS = frozenset({"verbose", "batch_size", "steps"})
 def attribute(m: Machine, owner: Node, name: str, at: ast.AST) -> Value:
     if name in owner.slots:
         return m.narrow(owner.slots[name])
+    if name == "trainable" and owner.kind is Kind.VARIABLE and owner.trainable is not None:
+        return Const(owner.trainable)
     if name in _METADATA or (name == "size" and owner.kind is Kind.ARRAY):
         m.use(owner, m.site(at))
         metadata = m.plain(at)

@@ -18,6 +18,7 @@ from gradfix.codemods.flow.values import (
     Partial,
     Seq,
     Value,
+    constant,
     is_none,
 )
 
@@ -35,6 +36,7 @@ def model_method(m: Machine, model: Instance, name: str, call: Call) -> Value | 
             m.unknown(call.at, call.spread) if call.spread else NONE
         )
         model.arguments["<frozen>"] = Seq(_frozen(model))
+        model.arguments["<eager>"] = call.kwargs.get("run_eagerly", NONE)
         if optimizer := call.get(0, "optimizer"):
             if isinstance(optimizer, Const):
                 named = str(optimizer.value)
@@ -44,7 +46,8 @@ def model_method(m: Machine, model: Instance, name: str, call: Call) -> Value | 
                 )
             m.write(model.slots, "optimizer", optimizer)
     elif name in ("fit", "fit_generator", "train_on_batch"):
-        return _fit(m, model, call)
+        with m.setting(traced=constant(model.arguments.get("<eager>")) is not True):
+            return _fit(m, model, call)
     elif name == "train_step":
         return _train_step(m, model, call)
     elif name in ("compute_loss", "compiled_loss"):

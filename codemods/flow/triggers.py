@@ -18,7 +18,7 @@ _CUTS = re.compile(
     r"\.(?:numpy\(|predict|argm(?:ax|in)\(|round\(|floor\(|ceil\(|numpy_function|py_function)|np\.\w+\("
 )
 _TOP_LEVEL_CODE = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class |from )[A-Za-z_][^\n(]*\()")
-_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n#;]*\\\n)*[^\n#;]*)")
+_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
 _LIBRARIES = (
@@ -76,6 +76,7 @@ def is_graph_mode(text: str) -> bool:
 def imports_in(text: str) -> list[tuple[int, str]]:
     """Each module of the project that the text may import, as a level and a dotted name."""
     found = []
+    text = text.replace("\\\n", " ")
     for match in _IMPORT.finditer(text):
         start = match.start()
         origin = _FROM.search(text, text.rfind("\n", 0, start) + 1, start)
