@@ -10,7 +10,7 @@ from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, Use
 from gradfix.codemods.flow.machine import Machine, contents
 from gradfix.codemods.flow.modules import Module, Modules
-from gradfix.codemods.flow.paths import NOTHING, Arrival, Paths
+from gradfix.codemods.flow.paths import EARLIER_STEP, NOTHING, Arrival, Paths
 from gradfix.codemods.flow.values import Choice, Condition
 from gradfix.codemods.options import Options
 
@@ -107,8 +107,17 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
         alive &= ~sum({paths.bits[source] for cut in on_branches for source in cut.sources})
     if alive & (end.cut | end.maybe_cut) and (flow.options.strict or flow.options.evidence):
         found += cuts.partial_cuts(paths, alive, arrivals, machine.shown_by_run, strict=flow.options.strict)
-    flow.cuts += [_rename(cut, late_watches) for cut in found if not _is_final_answer(cut)]
+    flow.cuts += [
+        _rename(cut, late_watches) for cut in found if not _is_final_answer(cut) and not _is_meant(cut, paths)
+    ]
     return len(paths.nodes) + len(request.sources)
+
+
+def _is_meant(cut: Cut, paths: Paths) -> bool:
+    """The program asserts the None, or skips it for a state that it carries over from an earlier step."""
+    gradients = [cut.request.gradients.get(source) for source in cut.sources]
+    carried = EARLIER_STEP in paths.labels.get(cut.node, ()) and not any(node.stored for node in cut.nodes)
+    return all(g and (g.expected_none or (carried and g.tested and not g.uses)) for g in gradients)
 
 
 def _is_final_answer(cut: Cut) -> bool:
@@ -124,10 +133,22 @@ def _is_final_answer(cut: Cut) -> bool:
     )
 
 
+def _is_cached(cut: Cut) -> bool:
+    """Whether a method computed this from its own weights alone on an earlier step, and kept it."""
+    owner, tape = cut.node.site.frame.receiver, cut.request.tape
+    on_earlier_step = any(
+        other is not tape and other.site.syntax is tape.site.syntax for other in cut.node.tapes
+    )
+    kept = any(holder is owner for node in cut.nodes for holder, _, _ in node.stored)
+    return on_earlier_step and kept and all(parent.kind is Kind.VARIABLE for parent in cut.node.inputs)
+
+
 def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
     """Some ops outside the tape are better explained by what led to them."""
     if cut.node in late_watches:
         cut.site = late_watches[cut.node]
+    elif cut.rule == "outside-tape" and _is_cached(cut):
+        cut.rule = "derived-weight"
     elif cut.rule == "outside-tape":
         for node in cut.nodes:
             if node.replaces and node.replaces[0] in cut.sources and node.after_gradient:
@@ -192,7 +213,9 @@ def _report_absent(flow: Flow, attendance: dict[Node, _Attendance], *, saw_every
         elif record.absent and saw_every_run:
             request = record.absent[0]
             gradients = [r.gradients[source] for r in record.absent if source in r.gradients]
-            excused = request.asks_zeros or any(gradient.zero_filled for gradient in gradients)
+            excused = request.asks_zeros or any(
+                gradient.zero_filled or gradient.expected_none for gradient in gradients
+            )
             if request.style != "library" and not excused and not source.escaped:
                 flow.cuts.append(Cut("unused-source", request.site, request, [source], source))
 

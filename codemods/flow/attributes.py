@@ -15,7 +15,7 @@ from gradfix.codemods.flow import (
     names,
     tensors,
 )
-from gradfix.codemods.flow.graph import Node, Reach, Tape, aliases
+from gradfix.codemods.flow.graph import Effect, Node, Reach, Tape, aliases
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.values import (
     Call,
@@ -72,6 +72,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, at: ast.AST) -> Valu
         return m.narrow(instance.slots[name])
     cls = instance.cls
     if cls:
+        if name == "__dict__":
+            forget_tensors(m, instance, at)
         if name == "__class__":
             return cls
         if (found := classes.member(m, cls, name)) is not None:
@@ -83,6 +85,13 @@ def _of_instance(m: Machine, instance: Instance, name: str, at: ast.AST) -> Valu
     outside.attribute = name
     instance.slots[name] = outside
     return outside
+
+
+def forget_tensors(m: Machine, instance: Instance, at: ast.AST) -> None:
+    """Any attribute that holds a computed tensor may have been set anew."""
+    for name, value in list(instance.slots.items()):
+        if isinstance(value, Node) and value.effect is Effect.OP:
+            m.write(instance.slots, name, m.unknown(at, [instance]))
 
 
 def _may_derive(m: Machine, instance: Instance, name: str) -> bool:
@@ -97,6 +106,10 @@ def _may_derive(m: Machine, instance: Instance, name: str) -> bool:
 def _read_member(m: Machine, found: Value, receiver: Value, cls: Class, at: ast.AST) -> Value:
     if isinstance(found, Function) and found.style == "property":
         return calls.call(m, found, Call(at, [receiver]))
+    if isinstance(found, Function) and found.style == "cached_property" and isinstance(receiver, Instance):
+        value = calls.call(m, found, Call(at, [receiver]))
+        _set(m, receiver, found.name, value, at, certain=True)
+        return value
     return classes.bind(found, receiver, cls)
 
 

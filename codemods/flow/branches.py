@@ -191,6 +191,10 @@ def fork(
     opposite = (guard[0], not guard[1])
     (first_end, first), (second_end, second) = _attempt(m, guard, taken), _attempt(m, opposite, otherwise)
     local = m.frame.scope.slots if m.frame.function else None
+    for ending, written, other_end in ((first_end, first, second_end), (second_end, second, first_end)):
+        if ending is Exit.BREAK and other_end in (None, Exit.CONTINUE):  # Later passes must not see these.
+            for place in [place for place, entry in written.items() if entry[0] is m.frame.scope.slots]:
+                m.frame.broken_off.append(written.pop(place)[1:])
     for place, (slots, key, _) in (first | second).items():
         values = [
             written[place][2] if place in written else slots.get(key)

@@ -90,6 +90,8 @@ def call(m: Machine, layer: Instance, arguments: Call) -> Value:
         kwargs = {str(key): value for key, value in extra.slots.items()} if isinstance(extra, Map) else {}
         return calls.call(m, function, Call(at, [first], kwargs))
     build(m, layer, at)
+    if short == "Embedding" and not layer.cls:
+        arguments = arguments.given(m.node("integer cast", at, [first], cut="non-differentiable-op"))
     wrapped = listed(layer.slots, _WRAPPED)
     if short == "TimeDistributed" and len(wrapped) == 1:
         return calls.call(m, wrapped[0], arguments.given(first))

@@ -26,7 +26,6 @@ from gradfix.codemods.flow.values import (
     Choice,
     Class,
     Function,
-    FunctionSyntax,
     Instance,
     Items,
     Map,
@@ -42,7 +41,7 @@ from gradfix.codemods.flow.values import (
 _MAX_DEPTH = 16
 _STYLES = {
     "property": "property",
-    "cached_property": "property",
+    "cached_property": "cached_property",
     "setter": "setter",
     "staticmethod": "staticmethod",
     "classmethod": "classmethod",
@@ -62,6 +61,15 @@ def define(
         style = _STYLES.get(getattr(decorator, "attr", None) or getattr(decorator, "id", ""))
         if style and (not function.style or style == "custom_gradient"):
             function.style = style
+    return function
+
+
+def with_defaults(m: Machine, function: Function) -> Function:
+    """Defaults are computed where the function is defined. Those of methods are left until a call."""
+    signature = function.syntax.args
+    for default in (*signature.defaults, *signature.kw_defaults):
+        if default and not isinstance(default, ast.Constant):
+            function.defaults[default] = expressions.evaluate(m, default)
     return function
 
 
@@ -153,7 +161,7 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
     m.traced = traced or function.is_traced
     m.frame = frame
     try:
-        _bind(m, syntax, arguments, frame.scope.slots)
+        _bind(m, function, arguments, frame.scope.slots)
         if isinstance(syntax, ast.Lambda):
             frame.statement = function.namespace.module.statement_around(syntax)
             return expressions.evaluate(m, syntax.body)
@@ -186,8 +194,8 @@ def _awaits_override(function: Function, arguments: Call) -> bool:
     )
 
 
-def _bind(m: Machine, syntax: FunctionSyntax, arguments: Call, slots: Slots) -> None:
-    signature = syntax.args
+def _bind(m: Machine, function: Function, arguments: Call, slots: Slots) -> None:
+    signature = function.syntax.args
     positional = signature.posonlyargs + signature.args
     kwargs, spread = dict(arguments.kwargs), arguments.spread
     defaults = (
@@ -203,7 +211,7 @@ def _bind(m: Machine, syntax: FunctionSyntax, arguments: Call, slots: Slots) -> 
         elif parameter.arg in kwargs:
             value = kwargs.pop(parameter.arg)
         elif default and not spread:
-            value = expressions.evaluate(m, default)
+            value = function.defaults.get(default) or expressions.evaluate(m, default)
         else:
             value = m.unknown(parameter, spread)
             value.name = parameter.arg

@@ -285,6 +285,9 @@ def dict_method(m: Machine, mapping: Map, name: str, call: Call) -> Value:
     if name in ("get", "pop", "setdefault") and call.args:
         key, default = call.args[0], call.get(1) or NONE
         found = _entry(m, mapping, key, call.at)
+        for slot, value in list(mapping.slots.items()) if name == "pop" else ():
+            if slot is not REST and holds_variables(leaves(value)) and slot == constant(key, slot):
+                m.write(mapping.slots, slot, m.unknown(call.at, [value]))  # No longer sure to be a source.
         if found and isinstance(key, Const) and slot_key(key) in mapping.slots:
             return found
         if name == "setdefault":

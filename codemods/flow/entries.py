@@ -15,6 +15,7 @@ from gradfix.codemods.flow import (
     tapes,
     training,
     triggers,
+    variables,
     weights,
 )
 from gradfix.codemods.flow.graph import Effect, Frame, Kind, Node
@@ -90,7 +91,10 @@ def _trained_classes(m: Machine) -> set[ast.ClassDef]:
     sites = {
         source.site for request in m.requests for source in request.sources if source.kind is Kind.VARIABLE
     }
-    makers = (site.frame.receiver for site in sites)
+    makers = [site.frame.receiver for site in sites]
+    for request in m.requests:
+        if any(source.weights_of for source in request.sources):
+            makers += [model for model, _ in request.tape.model_calls]
     return {maker.cls.syntax for maker in makers if isinstance(maker, Instance) and maker.cls}
 
 
@@ -231,5 +235,6 @@ def _private_weights(m: Machine, instance: Instance, cls: Class) -> list[Value]:
         if isinstance(weight, Node)
         and weight.kind is Kind.VARIABLE
         and not weight.written
+        and not variables.is_integral(weight.dtype)
         and weight not in elsewhere
     ]

@@ -184,7 +184,7 @@ _HANDLERS: dict[type[ast.expr], Callable[[Machine, Any], Value]] = {
     ast.Attribute: lambda m, syntax: attributes.load(m, evaluate(m, syntax.value), syntax.attr, syntax),
     ast.Subscript: lambda m, s: containers.load(m, evaluate(m, s.value), evaluate(m, s.slice), s),
     ast.UnaryOp: lambda m, syntax: operators.unary(m, syntax.op, evaluate(m, syntax.operand), syntax),
-    ast.Lambda: lambda m, syntax: Function(syntax, m.frame.namespace, m.frame.scope),
+    ast.Lambda: lambda m, syntax: calls.with_defaults(m, Function(syntax, m.frame.namespace, m.frame.scope)),
     ast.Await: lambda m, syntax: evaluate(m, syntax.value),
     ast.Starred: lambda m, syntax: evaluate(m, syntax.value),
     **dict.fromkeys(

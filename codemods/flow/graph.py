@@ -56,6 +56,7 @@ class Frame:
     first_guard: int = 0
     in_comprehension: int = 0
     returns: list[tuple[list[Guard], Value]] = field(default_factory=list)
+    broken_off: list[tuple[str, Value]] = field(default_factory=list)  # Names as a `break` left them.
     yields: list[Value] = field(default_factory=list)
 
 
@@ -130,6 +131,7 @@ class Gradient:
     tested: bool = False
     filtered: bool = False  # It was collected only where it is not None.
     zero_filled: bool = False
+    expected_none: bool = False  # The program asserts that it is None.
 
 
 class Node(Value):

@@ -21,7 +21,7 @@ from gradfix.codemods.flow import (
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Reach
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.ops import Does
-from gradfix.codemods.flow.values import NONE, Call, Instance, Seq, Value, constant, is_none
+from gradfix.codemods.flow.values import NONE, Call, Const, Instance, Seq, Value, constant, is_none
 
 _NUMPY = ("np", "scipy", "math")
 _MAKES_MODEL = ("keras.models.load_model", "keras.saving.load_model", "keras.models.clone_model")
@@ -34,10 +34,10 @@ def call(m: Machine, name: str, arguments: Call) -> Value:
     if handler and (result := handler(m, arguments)) is not None:
         return result
     root, short = names.root(name), names.last(name)
-    if root in ("tf", "keras", "tfp"):
-        return _tensorflow(m, name, arguments)
     if root in _NUMPY or (name.startswith(ops.BUILT_ON_NUMPY) and short[0].islower()):
         return _numpy(m, name, arguments)
+    if root in ("tf", "keras", "tfp"):
+        return _tensorflow(m, name, arguments)
     if root == "builtins" or root in sys.stdlib_module_names:
         result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
         result.varies = result.varies or int(root == "random")
@@ -89,7 +89,7 @@ def _numpy(m: Machine, name: str, arguments: Call) -> Value:
         return m.plain(arguments.at, arguments.everything())
     dtype = arguments.get(_DTYPE_POSITIONS.get(short, -1), "dtype")
     holds_objects = "object" in str(getattr(dtype, "name", None) or constant(dtype))
-    if any(map(calls.is_callable, arguments.everything())) or name == "np.vectorize" or holds_objects:
+    if any(map(calls.is_callable, arguments.everything())) or name in ops.KEEPS_TENSORS or holds_objects:
         return calls.unseen(m, arguments, Reach.NOTHING, op=name)
     discrete = does is Does.NON_DIFFERENTIABLE or (does is Does.RANDOM and short in _DISCRETE_DRAWS)
     values = () if does is Does.FRESH else arguments.everything()
@@ -195,6 +195,20 @@ def _to_numpy(m: Machine, arguments: Call) -> Value:
     return m.node(".numpy", arguments.at, arguments.everything(), Kind.ARRAY, cut="numpy-in-tape")
 
 
+def _keras_constant(m: Machine, arguments: Call) -> Value:
+    dtype = arguments.get(1, "dtype") or Const("float32")
+    return _convert("tf.constant")(m, arguments.given(arguments.get(0, "value") or NONE, dtype))
+
+
+def _clone_model(m: Machine, arguments: Call) -> Value | None:
+    """A clone has weights of its own, unless the user says how to copy each layer."""
+    if len(arguments.everything()) != 1:
+        return None
+    clone = m.unknown(arguments.at, reach=Reach.NOTHING)
+    clone.is_keras_model = True
+    return clone
+
+
 def _keras_variable(m: Machine, arguments: Call) -> Value:
     dtype = arguments.kwargs.get("dtype") or NONE
     variable = variables.create(m, Call(arguments.at, arguments.args[:1], arguments.kwargs, arguments.spread))
@@ -225,7 +239,8 @@ _HANDLERS: dict[str, Callable[[Machine, Call], Value | None]] = {
     "keras.Input": lambda m, arguments: functional.new_input(m, arguments),
     "tf.convert_to_tensor": _convert("tf.convert_to_tensor"),
     "tf.constant": _convert("tf.constant"),
-    "keras.backend.constant": _convert("tf.constant"),
+    "keras.backend.constant": _keras_constant,
+    "keras.models.clone_model": _clone_model,
     "keras.ops.convert_to_tensor": _keras_convert,
     "keras.backend.convert_to_tensor": _keras_convert,
     **dict.fromkeys(("tf.cast", "tf.dtypes.cast", "keras.ops.cast", "keras.backend.cast"), _cast),

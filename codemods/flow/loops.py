@@ -36,6 +36,7 @@ def _repeat(
     may_repeat = not exact and len(pending) == 1 and at not in m.training_loops
     requests, drawn, shortened = len(m.requests), m.symbolic_calls, False
     m.loop_depth += 1
+    earlier_breaks = len(m.frame.broken_off)
     outer, began = m.open_loop_since, Seq().serial
     ending = None
     while pending and ending in (None, Exit.CONTINUE):
@@ -58,6 +59,10 @@ def _repeat(
             pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
         may_repeat = False
     m.loop_depth, m.open_loop_since = m.loop_depth - 1, outer
+    while len(m.frame.broken_off) > earlier_breaks:
+        name, value = m.frame.broken_off.pop()
+        slots = m.frame.scope.slots
+        m.write(slots, name, branches.any_of(m, [slots.get(name, value), value], at))
     if len(m.requests) > requests + 1:
         m.training_loops.add(at)
     return ending, exact

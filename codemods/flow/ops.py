@@ -63,8 +63,20 @@ SAME_OP = {
     "digitize": "searchsorted",
 }
 
+# These only index, multiply or call what they are given.
+KEEPS_TENSORS = _words("np.vectorize np.flip math.prod")
 # Their functions turn a tensor into an array.
-BUILT_ON_NUMPY = ("sklearn.metrics.", "sklearn.preprocessing.", "cv2.", "skimage.", "librosa.", "PIL.Image.")
+BUILT_ON_NUMPY = (
+    "keras.utils.img_to_array",
+    "keras.preprocessing.image.img_to_array",
+    "statistics.fmean",
+    "sklearn.metrics.",
+    "sklearn.preprocessing.",
+    "cv2.",
+    "skimage.",
+    "librosa.",
+    "PIL.Image.",
+)
 
 _FRESH = _words("zeros ones eye zeros_like ones_like empty empty_like arange sequence_mask")
 _METADATA = _words(

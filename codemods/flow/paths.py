@@ -162,7 +162,7 @@ class Paths:
                     node.inputs[0] if node.cut == "predict-in-tape" and node.inputs else node
                 )
                 live |= owned.get(model, 0) if model is not node else 0
-            if node.effect is Effect.CALL and self.is_recorded(node):
+            if (node.effect is Effect.CALL or node.callee) and self.is_recorded(node):
                 unseen |= self._within_reach[node.reach]
             elif node.effect is Effect.CALL or node.reach is Reach.EVERYTHING:
                 guessed |= self._within_reach[node.reach]

@@ -254,6 +254,8 @@ def _setattr(m: Machine, call: Call) -> Value | None:
     else:
         containers.absorb(m, owner, [value])
         calls.escape([owner])
+        if isinstance(owner, Instance):
+            attributes.forget_tensors(m, owner, call.at)
     return NONE
 
 

@@ -108,13 +108,16 @@ def impossible(request: Request, source: Node, watching: Watching) -> Cut | None
 
 def unwatched(request: Request, source: Node, watching: Watching, *, shown: bool) -> Cut | None:
     """For a source that reaches the target."""
-    if source.kind is Kind.ARRAY and source.op.startswith(("np.", ".numpy")):  # Watching one raises.
-        return Cut("unwatched-source", request.site, request, [source], source)
+    if (
+        source.kind is Kind.ARRAY
+    ):  # Watching one raises, but `tf.function` and layers convert their arguments.
+        callers = (site.frame.function for site in request.site.stack())
+        converted = request.is_traced or any(function and function.name == "call" for function in callers)
+        is_array = source.op.startswith(("np.", ".numpy")) and not converted
+        return Cut("unwatched-source", request.site, request, [source], source) if is_array else None
     if request.tape.loose or request.style in ("fit", "library") or watching.first_watch(source):
         return None
     if source.kind is Kind.UNKNOWN and not shown and not source.replaces:
-        return None
-    if source.kind is Kind.ARRAY and not source.op.startswith("array."):
         return None
     if not shown and watching.may_follow(source, request.time):
         return None

@@ -8,8 +8,9 @@ from typing import Any
 
 from gradfix.codemods.flow import assignment, branches, calls, expressions, imports, loops, operators, tapes
 from gradfix.codemods.flow.branches import Exit
+from gradfix.codemods.flow.graph import Node
 from gradfix.codemods.flow.machine import Machine, parts
-from gradfix.codemods.flow.values import NONE, Class, Const, Seq, Value
+from gradfix.codemods.flow.values import NONE, Call, Class, Const, Map, Method, Seq, Value
 
 
 def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
@@ -28,8 +29,24 @@ def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
     return None if frame.function is None and outer is None else ending
 
 
-def _expression(m: Machine, statement: ast.Expr | ast.Assert) -> None:
-    expressions.evaluate(m, statement.value if isinstance(statement, ast.Expr) else statement.test)
+def _expression(m: Machine, statement: ast.Expr) -> None:
+    expressions.evaluate(m, statement.value)
+
+
+def _assert(m: Machine, statement: ast.Assert) -> None:
+    outcome = branches.test(m, expressions.evaluate(m, statement.test))
+    if not isinstance(outcome, bool) and outcome[1] and isinstance(key := outcome[0].key, tuple):
+        tested = key[-1]
+        if key[0] == "None" and isinstance(tested, Node) and tested.gradient:
+            tested.gradient.expected_none = True
+
+
+def _delete(m: Machine, statement: ast.Delete) -> None:
+    for target in statement.targets:
+        if isinstance(target, ast.Subscript):
+            container = expressions.evaluate(m, target.value)
+            if isinstance(container, (Seq, Map)):
+                calls.call(m, Method(container, "pop"), Call(target, [expressions.evaluate(m, target.slice)]))
 
 
 def _assign(m: Machine, statement: ast.Assign) -> None:
@@ -123,7 +140,7 @@ def _with(m: Machine, statement: ast.With) -> Exit | None:
 
 
 def _function(m: Machine, statement: ast.FunctionDef) -> None:
-    function = calls.define(m, statement)
+    function = calls.with_defaults(m, calls.define(m, statement))
     m.write(m.frame.scope.slots, statement.name, function)
     if m.frame.function:
         m.closures.append(function)
@@ -167,7 +184,8 @@ _HANDLERS: dict[type[ast.stmt], Callable[[Machine, Any], Exit | None]] = {
     ast.While: lambda m, statement: loops.run_while(m, statement),
     ast.Import: lambda m, statement: imports.bind(m, statement),
     ast.ImportFrom: lambda m, statement: imports.bind(m, statement),
-    ast.Assert: _expression,
+    ast.Assert: _assert,
+    ast.Delete: _delete,
     ast.Raise: lambda m, statement: Exit.RAISE,
     ast.Break: lambda m, statement: Exit.BREAK,
     ast.Continue: lambda m, statement: Exit.CONTINUE,

@@ -12,12 +12,17 @@ from gradfix.codemods.flow.values import Call, Const, Value
 _METADATA = frozenset({"shape", "dtype", "ndim", "name", "path", "device", "trainable", "get_shape"})
 _FILLS_ITSELF = ("append", "add", "extend", "insert", "update", "put", "push", "write", "set", "store")
 _KERAS_MODEL_METHODS = frozenset({"compile", "load_weights", "predict_on_batch", "train_on_batch", "summary"})
+_LOSS_FUNCTIONS = ("loss_fn", "loss_func", "loss_function", "loss_object", "criterion")
+_TFP_COMPUTATIONS = ("forward", "inverse", "log_prob", "prob", "sample", "entropy")
+_DISCRETE = (".Categorical", ".Bernoulli", ".Poisson", ".Binomial", ".Multinomial", ".OneHotCategorical")
 _KERAS_PREDICT_OPTIONS = frozenset({"verbose", "batch_size", "steps"})
 
 
 def attribute(m: Machine, owner: Node, name: str, at: ast.AST) -> Value:
     if name in owner.slots:
         return m.narrow(owner.slots[name])
+    if name == "value" and owner.keras_weight:  # The `tf.Variable` inside a Keras 3 weight.
+        return owner
     if name == "trainable" and owner.kind is Kind.VARIABLE and owner.trainable is not None:
         return Const(owner.trainable)
     if name in _METADATA or (name == "size" and owner.kind is Kind.ARRAY):
@@ -41,6 +46,12 @@ def attribute(m: Machine, owner: Node, name: str, at: ast.AST) -> Value:
 
 def call(m: Machine, callee: Node, arguments: Call) -> Value:
     owner, name = callee.parent, callee.attribute
+    if callee.kind is Kind.VARIABLE:  # `weight.value()` on Keras 2.
+        return m.node("value", arguments.at, [callee])
+    if name == "assertIsNone":
+        for value in arguments.args[:1]:
+            if isinstance(value, Node) and value.gradient:
+                value.gradient.expected_none = True
     if callee.op == "plain":
         return m.plain(arguments.at)
     if owner is not None and name and (result := _method(m, owner, name, arguments)) is not None:
@@ -57,12 +68,19 @@ def call(m: Machine, callee: Node, arguments: Call) -> Value:
     result.callee = callee
     for tape in m.tapes:
         tape.model_calls.append((callee, result.site))
-    if callee.is_keras_model:
+    if callee.is_keras_model or _is_loss_of_two(callee, arguments):
         result.effect = Effect.OP
     discarded = isinstance(m.frame.statement, ast.Expr) and m.frame.statement.value is arguments.at
     if owner is not None and (discarded or name.startswith(_FILLS_ITSELF)) and not owner.holds_weights:
         containers.absorb(m, owner, arguments.everything())
     return result
+
+
+def _is_loss_of_two(callee: Node, arguments: Call) -> bool:
+    """A loss that compares two tensors computes a new one, where other unknown code might hand one back."""
+    name = (callee.attribute or callee.name).lower()
+    tensors = [value for value in arguments.args if isinstance(value, Node)]
+    return name.endswith(_LOSS_FUNCTIONS) and len(tensors) == len(arguments.args) == 2
 
 
 def _method(m: Machine, owner: Node, name: str, arguments: Call) -> Value | None:
@@ -95,8 +113,16 @@ def _method_of_unknown(m: Machine, owner: Node, name: str, arguments: Call) -> V
         owner.is_keras_model or m.shown_by_run("predict-in-tape", m.site(at))
     ):
         return m.node(name, at, [owner, *arguments.args[:1]], Kind.ARRAY, cut="predict-in-tape")
-    if name == "sample" and owner.reach is Reach.NOTHING:
-        drawn = calls.unseen(m, arguments, Reach.NOTHING, owner)
-        drawn.varies = drawn.varies or 1
-        return drawn
+    if name == "sample" and owner.op.startswith("tfp.") and owner.op.endswith(_DISCRETE):
+        return m.node("categorical", at, [owner], cut="non-differentiable-op")
+    if name in _TFP_COMPUTATIONS and owner.op.startswith(("tfp.distributions.", "tfp.bijectors.")):
+        computed = calls.unseen(m, arguments, Reach.NOTHING, owner)
+        # A bijector such as `Identity` may hand back a tensor that it is given, but not a variable.
+        given = [
+            value for value in arguments.args if isinstance(value, Node) and value.kind is not Kind.VARIABLE
+        ]
+        if name not in ("forward", "inverse") or not given:
+            computed.effect = Effect.OP
+        computed.varies = computed.varies or int(name == "sample")
+        return computed
     return None

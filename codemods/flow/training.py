@@ -159,7 +159,10 @@ def optimizer_method(m: Machine, optimizer: Value, name: str, call: Call) -> Val
         return NONE
     if name in ("get_scaled_loss", "scale_loss"):
         scaled = m.node(name, call.at, call.everything())
-        scaled.effect = Effect.OP if name == "get_scaled_loss" else Effect.CALL
+        scales = name == "get_scaled_loss" or getattr(optimizer, "library_class", "").endswith(
+            "LossScaleOptimizer"
+        )
+        scaled.effect = Effect.OP if scales else Effect.CALL
         return scaled
     if name == "get_unscaled_gradients":
         return call.get(0, "grads")

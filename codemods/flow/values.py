@@ -131,6 +131,7 @@ class Function(Value):
     owner: Class | None = None
     style: str = ""  # property, staticmethod, classmethod or custom_gradient
     is_traced: bool = False
+    defaults: dict[ast.expr, Value] = field(default_factory=dict)
     is_bare: bool = False  # Its decorators have been dealt with.
     decorated: Value | None = None
 

@@ -26,7 +26,7 @@ def is_integral(dtype: str | None) -> bool:
 
 def inferred_dtype(value: Value | None) -> str | None:
     if isinstance(value, Const):
-        return {int: "int32", float: "float32"}.get(type(value.value))
+        return {bool: "bool", int: "int32", float: "float32"}.get(type(value.value))
     if isinstance(value, Seq):
         found = {inferred_dtype(item) for item in value.items.values}
         return "float32" if found == {"int32", "float32"} else found.pop() if len(found) == 1 else None
