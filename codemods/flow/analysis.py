@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gradfix.codemods.flow import cuts, entries, sources, variables
 from gradfix.codemods.flow.cuts import Cut
-from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, Use
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, Use, ancestry
 from gradfix.codemods.flow.machine import Machine, contents
 from gradfix.codemods.flow.modules import Module, Modules
 from gradfix.codemods.flow.paths import EARLIER_STEP, NOTHING, Arrival, Paths
@@ -43,7 +43,8 @@ class Flow:
 class _Attendance:
     """How one source fared over all the runs of one gradient call."""
 
-    reached: bool = False
+    reached: bool = False  # It has a path, or may have one.
+    was_live: bool = False
     absent: list[Request] = field(default_factory=list)
 
 
@@ -81,10 +82,11 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
     arrivals = paths.follow(paths.assumed)
     end = arrivals.get(request.target, NOTHING)
     found: list[Cut] = []
-    pending = 0
+    pending, leaked = 0, set(ancestry(request.tape.leaks))
     shown_unwatched = machine.shown_by_run("unwatched-source", request.site)
     for source, bit in paths.bits.items():
         record = attendance.setdefault(source, _Attendance())
+        record.was_live |= bool(bit & end.live)
         fault = sources.impossible(request, source, watching)
         if not fault and sources.is_view(paths, source, end):
             fault = Cut("derived-source", source.site, request, [source], source)
@@ -95,11 +97,11 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
             found.append(fault)
         else:
             pending |= bit
-        if fault or bit & end.any or variables.is_integral(source.dtype):
+        if fault or bit & end.any or source in leaked or variables.is_integral(source.dtype):
             record.reached = True
         elif source.kind is not Kind.UNKNOWN or source.effect is Effect.OP:
             record.absent.append(request)
-    if lost := end.lost & pending:
+    if lost := end.lost & pending & ~(end.guessed & paths.refreshed() if end.lost else 0):
         found += cuts.blame(paths, lost, paths.assumed, arrivals)
     if alive := pending & ~lost:
         on_branches = _judge_branches(machine, paths, alive, arrivals, attendance)
@@ -126,6 +128,8 @@ def _is_final_answer(cut: Cut) -> bool:
         cut.rule == "non-differentiable-op" or cut.node.op in (".numpy", "predict")
     ):
         return False
+    if cut.rule == "non-differentiable-op" and not _is_unavoidable(cut.site):
+        return True
     later = (node for node in cut.path if node.time > cut.node.time and node.effect is not Effect.PASS)
     return all(
         node.cut or node.kind is Kind.ARRAY or node.op.endswith(("gather", "squeeze", "reshape", "subscript"))
@@ -133,14 +137,22 @@ def _is_final_answer(cut: Cut) -> bool:
     )
 
 
-def _is_cached(cut: Cut) -> bool:
-    """Whether a method computed this from its own weights alone on an earlier step, and kept it."""
-    owner, tape = cut.node.site.frame.receiver, cut.request.tape
-    on_earlier_step = any(
-        other is not tape and other.site.syntax is tape.site.syntax for other in cut.node.tapes
+def _is_unavoidable(site: Site) -> bool:
+    """Whether `call` itself always runs this. A helper may be overridden, and a branch be for inference."""
+    function, statement = site.frame.function, site.statement
+    if function is None or function.name not in ("call", "__call__") or statement is None:
+        return False
+    return statement in vars(function.syntax)["body"] and not any(
+        isinstance(n, ast.IfExp) for n in ast.walk(statement)
     )
-    kept = any(holder is owner for node in cut.nodes for holder, _, _ in node.stored)
-    return on_earlier_step and kept and all(parent.kind is Kind.VARIABLE for parent in cut.node.inputs)
+
+
+def _is_cached(cut: Cut) -> bool:
+    """Whether a method computed this from weights alone before the tape, and kept it in its object."""
+    frame, asking = cut.node.site.frame, {site.frame for site in cut.request.site.stack()}
+    kept = any(holder is frame.receiver for node in cut.nodes for holder, _, _ in node.stored)
+    early = cut.node.time < cut.request.tape.born and frame not in asking
+    return early and kept and all(parent.kind is Kind.VARIABLE for parent in cut.node.inputs)
 
 
 def _rename(cut: Cut, late_watches: dict[Node, Site]) -> Cut:
@@ -209,7 +221,7 @@ def _judge_branches(
 def _report_absent(flow: Flow, attendance: dict[Node, _Attendance], *, saw_every_run: bool) -> None:
     for source, record in attendance.items():
         if record.reached:
-            flow.idle += [(request, source) for request in record.absent if request.style != "library"]
+            flow.idle += [(r, source) for r in record.absent if record.was_live and r.style != "library"]
         elif record.absent and saw_every_run:
             request = record.absent[0]
             gradients = [r.gradients[source] for r in record.absent if source in r.gradients]

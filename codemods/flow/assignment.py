@@ -17,7 +17,10 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         scope = m.frame.scope
         if scope.outer_names:
             scope, m.last_store = scope.outer_names.get(target.id, scope), m.time + 1
-        if isinstance(m.frame.statement, (ast.Assign, ast.AnnAssign)) and not m.frame.in_comprehension:
+        is_data = isinstance(value, Node) and value.op == "part" and not value.weights_of
+        if (
+            is_data or isinstance(m.frame.statement, (ast.Assign, ast.AnnAssign))
+        ) and not m.frame.in_comprehension:
             _name(value, target.id)
         note_rebinding(m, scope.slots.get(target.id), value, target)
         m.write(scope.slots, target.id, value)
@@ -37,6 +40,10 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
 
 
 def _name(value: Value, name: str) -> None:
+    if isinstance(value, Seq) and value.items.exact:
+        for index, item in enumerate(value.items.values):
+            if getattr(item, "kind", None) is Kind.VARIABLE:
+                _name(item, f"{name}[{index}]")
     if isinstance(value, Node) and value.layer and value.attribute:  # It goes by its layer's name.
         return
     if isinstance(value, (Node, Instance)) and not value.name:
@@ -53,7 +60,10 @@ def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -
         for key, after in new.slots.items():
             if isinstance(after, Node):
                 note_rebinding(m, old.slots.get(key), after, target)
-    if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP) or m.tapes:
+    if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP):
+        return
+    # Under a tape that has yet to be asked, this is a step of the forward pass.
+    if m.tapes and not (new.after_gradient and m.requests and m.tapes == (m.requests[-1].tape,)):
         return
     variable = old if old.kind is Kind.VARIABLE else old.replaces[0] if old.replaces else None
     if variable is None or new.kind is Kind.VARIABLE:

@@ -135,6 +135,8 @@ def store(m: Machine, owner: Value, name: str, value: Value, at: ast.AST) -> Non
             for held in aliases(option) if name == "trainable" else ():  # Some layer of a model, but which?
                 held.trainable = held.trainable and None
             containers.absorb(m, option, [value])
+            for tape in m.tapes:
+                tape.leaks += m.nodes_in(value, at)
             calls.escape([value])
         elif isinstance(option, (Class, Namespace)):
             m.write(option.slots if isinstance(option, Class) else option.scope.slots, name, value)

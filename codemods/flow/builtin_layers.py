@@ -42,7 +42,7 @@ def initialize(m: Machine, layer: Instance, call: Call) -> None:
 
 def _weight_names(layer: Instance) -> tuple[str, ...]:
     short = names.last(layer.library_class)
-    if short.startswith(ops.WEIGHTLESS_LAYERS) or short in (
+    if ops.is_weightless(short) or short in (
         "RNN",
         "TimeDistributed",
         "Bidirectional",

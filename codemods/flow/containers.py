@@ -156,7 +156,11 @@ def _entry(m: Machine, mapping: Map, key: Value, at: ast.AST) -> Value | None:
         options = [*([known] if known else []), *rest]
         return branches.any_of(m, options, at) if options else None
     options = list(values_of(mapping).values)
-    return branches.any_of(m, options, at, 0 if rest else branches.varies(key)) if options else None
+    return (
+        branches.any_of(m, options, at, 0 if rest else branches.varies(key), None if rest else key)
+        if options
+        else None
+    )
 
 
 def _subscript(m: Machine, whole: Node, index: Value, at: ast.AST) -> Value:
@@ -166,7 +170,9 @@ def _subscript(m: Machine, whole: Node, index: Value, at: ast.AST) -> Value:
     )
     if sliced_like_array or (whole.kind in (Kind.TENSOR, Kind.VARIABLE, Kind.ARRAY) and whole.op != "plain"):
         kind = Kind.TENSOR if whole.kind in (Kind.VARIABLE, Kind.TENSORS) else whole.kind
-        piece = m.node("subscript", at, [whole], kind)
+        picked = [node for node in m.nodes_in(index, at) if node.from_variable]
+        indices = [m.node("integer cast", at, picked, cut="non-differentiable-op")] if picked else []
+        piece = m.node("subscript", at, [whole, *indices], kind)
         piece.parent, piece.dtype = whole, whole.dtype
         return piece
     return part_of(m, whole, ("item", slot_key(index)) if isinstance(index, Const) else None, at)

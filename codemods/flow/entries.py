@@ -180,7 +180,8 @@ def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
         return
     instance = _imagine(m, cls)
     if cls.family == "loss":
-        _drive_loss(m, instance, syntax)
+        if not re.search(rf"metrics\s*=[^=]*\b{syntax.name}\b", m.main.module.document.text):
+            _drive_loss(m, instance, syntax)
         return
 
     def run() -> Value:

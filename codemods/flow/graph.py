@@ -102,6 +102,7 @@ class Tape(Value):
     blocks: list[Block] = field(default_factory=list)
     pauses: list[Block] = field(default_factory=list)
     watched: dict[Node, tuple[int, Site]] = field(default_factory=dict)
+    leaks: list[Node] = field(default_factory=list)  # Tensors left with unseen code while it recorded.
     model_calls: list[tuple[Value, Site]] = field(default_factory=list)
 
 

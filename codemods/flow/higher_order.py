@@ -32,7 +32,12 @@ def _python_function(op: str) -> Callable[[Machine, Call], Value | None]:
         if function is None or inputs is None:
             return None
         items = containers.iterate(m, inputs, call.at)
-        given = Call(call.at, list(items.values)) if items.exact else Call(call.at, spread=list(items.values))
+        values = list(items.values)
+        if op == "tf.py_function":  # It hands the function tensors.
+            values = [
+                m.node("row", call.at, [v]) if getattr(v, "op", "").startswith("np.") else v for v in values
+            ]
+        given = Call(call.at, values) if items.exact else Call(call.at, spread=values)
         with m.setting(opaque_call=m.opaque_call or m.site(call.at)):
             result = calls.call(m, function, given)
         if op == "tf.py_function":

@@ -15,6 +15,7 @@ from gradfix.codemods.flow.values import Const, Import, Map, Namespace, Ref, Sco
 
 _BUILTINS = {name: Ref(f"builtins.{name}") for name in dir(builtins) if not name.startswith("__")}
 _STAR = "*"
+_CUSTOMARY = ("tf", "np")
 
 
 def bind(m: Machine, statement: ast.Import | ast.ImportFrom) -> None:
@@ -42,6 +43,8 @@ def look_up(m: Machine, name: str, at: ast.AST) -> Value:
                 "__main__" if namespace.is_main and not namespace.lazy else namespace.module.path.stem
             )
         found = _BUILTINS.get(name)
+        if name in _CUSTOMARY and _STAR in namespace.module.bindings:  # From a module that cannot be read.
+            found = Ref(name)
         if found is None:
             found = scope.slots[name] = m.unknown(at, reach=Reach.EVERYTHING)
     return found

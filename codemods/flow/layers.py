@@ -51,6 +51,7 @@ _MODELLED = frozenset(
         "call",
         "build",
         "add",
+        "pop",
         "add_weight",
         "add_variable",
         "add_loss",
@@ -172,8 +173,8 @@ def _layer_method(m: Machine, layer: Instance, name: str, call: Call) -> Value |
         return _add_weight(m, layer, call)
     elif name == "add_loss":
         m.append(layer.slots, LOSSES, *call.args[:1])
-    elif name == "add" and isinstance(stack := layer.slots.get(LAYERS), Seq):
-        containers.list_method(m, stack, "append", call)
+    elif name in ("add", "pop") and isinstance(stack := layer.slots.get(LAYERS), Seq):
+        containers.list_method(m, stack, "append" if name == "add" else name, call)
         _build_if_shaped(m, layer, call.at)
     elif name in ("predict", "predict_on_batch"):
         inputs = call.get(0, "x") or NONE
@@ -251,17 +252,22 @@ def _call_layer(m: Machine, layer: Instance, call: Call) -> Value:
 
 def _forward(m: Machine, layer: Instance, call: Call) -> Value:
     own = classes.bound(m, layer, "call")
+    told = m.training_told or "training" in call.kwargs or bool(call.spread) or len(call.args) > 1
     if isinstance(own, Partial) and isinstance(own.function, Function):
         signature = own.function.syntax.args
-        # Keras fills these in from the enclosing call.
-        unsaid = [
-            p.arg
-            for p in signature.args[1 + len(call.args) :] + signature.kwonlyargs
-            if p.arg in ("training", "mask")
-        ]
-        implied = {name: m.context_flag(name, call.at) for name in unsaid}
+        unsaid = [parameter.arg for parameter in signature.args[1 + len(call.args) :] + signature.kwonlyargs]
+        # Keras fills these in from the enclosing call, if there is one.
+        inherited = ("training", "mask") if told or m.symbolic or m.deferral else ("mask",)
+        implied: dict[str, Value] = {
+            name: m.context_flag(name, call.at) for name in inherited if name in unsaid
+        }
         call = Call(call.at, call.args, implied | call.kwargs, call.spread)
-    return calls.call(m, own, call) if own else _inherited_call(m, layer, call)
+        told = told or "training" in unsaid
+    outer, m.training_told = m.training_told, told
+    try:
+        return calls.call(m, own, call) if own else _inherited_call(m, layer, call)
+    finally:
+        m.training_told = outer
 
 
 def _inherited_call(m: Machine, layer: Instance, call: Call) -> Value:

@@ -40,7 +40,7 @@ def call(m: Machine, name: str, arguments: Call) -> Value:
         return _tensorflow(m, name, arguments)
     if root == "builtins" or root in sys.stdlib_module_names:
         result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
-        result.varies = result.varies or int(root == "random")
+        result.varies = result.varies or (m.chance() if root == "random" else 0)
         return result
     if short in ("predict", "predict_on_batch", "apply_gradients"):
         owner = m.stranger(name.rpartition(".")[0], arguments.at)
@@ -80,13 +80,13 @@ def _tensorflow(m: Machine, name: str, arguments: Call) -> Value:
         Effect.STOP if does is Does.STOP else Effect.OP,
         "non-differentiable-op" if does is Does.NON_DIFFERENTIABLE else None,
     )
-    return _finish(node, does, arguments)
+    return _finish(m, node, does, arguments)
 
 
 def _numpy(m: Machine, name: str, arguments: Call) -> Value:
     does, short = ops.does(name), names.last(name)
     if does is Does.METADATA:
-        return m.plain(arguments.at, arguments.everything())
+        return m.plain(arguments.at, arguments.everything() if short.startswith("is") else ())
     dtype = arguments.get(_DTYPE_POSITIONS.get(short, -1), "dtype")
     holds_objects = "object" in str(getattr(dtype, "name", None) or constant(dtype))
     if any(map(calls.is_callable, arguments.everything())) or name in ops.KEEPS_TENSORS or holds_objects:
@@ -96,13 +96,13 @@ def _numpy(m: Machine, name: str, arguments: Call) -> Value:
     node = m.node(
         name, arguments.at, values, Kind.ARRAY, cut="non-differentiable-op" if discrete else "numpy-in-tape"
     )
-    return _finish(node, does, arguments)
+    return _finish(m, node, does, arguments)
 
 
-def _finish(node: Node, does: Does, arguments: Call) -> Node:
+def _finish(m: Machine, node: Node, does: Does, arguments: Call) -> Node:
     short = names.last(node.op)
     if does is Does.RANDOM:
-        node.varies = node.varies or 1
+        node.varies = node.varies or m.chance()
     dtype = arguments.get(_DTYPE_POSITIONS.get(short, -1), "dtype")
     if not is_none(dtype):
         node.dtype = variables.named_dtype(dtype)
@@ -226,6 +226,19 @@ def _store(method: str) -> Callable[[Machine, Call], Value | None]:
     return store
 
 
+def _add_n(m: Machine, arguments: Call) -> Value | None:
+    """The sum of one tensor is that very tensor."""
+    terms = arguments.get(0, "inputs")
+    if (
+        isinstance(terms, Seq)
+        and terms.items.exact
+        and len(terms.items.values) == 1
+        and "name" not in arguments.kwargs
+    ):
+        return terms.items.values[0] if branches.kinds(terms.items.values[0]) == {Kind.TENSOR} else None
+    return None
+
+
 def _clip_by_global_norm(m: Machine, arguments: Call) -> Value:
     """It takes None, and passes it on."""
     gradients = arguments.get(0, "t_list") or NONE
@@ -258,6 +271,8 @@ _HANDLERS: dict[str, Callable[[Machine, Call], Value | None]] = {
     **dict.fromkeys(
         ("tf.image.convert_image_dtype", "tf.saturate_cast", "tf.dtypes.saturate_cast"), _rescaling_cast
     ),
+    "tf.add_n": _add_n,
+    "tf.math.add_n": _add_n,
     "tf.clip_by_global_norm": _clip_by_global_norm,
     "tf.linalg.global_norm": lambda m, arguments: calls.unseen(m, arguments, Reach.NOTHING),
 }

@@ -72,6 +72,7 @@ class Machine:
         self.deferral: Deferral | None = None
         self.custom_gradient = False
         self.symbolic = False
+        self.training_told = False  # An enclosing layer call has a value for `training`.
         self.traced = False  # The code may run under `tf.function`.
         self.opaque_call: Site | None = None
         self.entered: set[FunctionSyntax] = set()
@@ -231,6 +232,10 @@ class Machine:
         node = self.node("unknown", at, values, Kind.UNKNOWN, Effect.PASS)
         node.reach = reach
         return node
+
+    def chance(self) -> int:
+        """The `varies` of a random draw. One made once, while a program sets up, is fixed for the run."""
+        return int(bool(self.loop_depth or self.tapes or self.traced or not self.at_top_level))
 
     def stranger(self, name: str, at: ast.AST) -> Node:
         """The one node for an object that is imported from outside the project."""

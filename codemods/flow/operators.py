@@ -79,7 +79,7 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, at: ast.AST)
     # An object's own operator may only build a lazy expression.
     overloaded = isinstance(left, Instance) or isinstance(right, Instance)
     effect = Effect.CALL if overloaded else Effect.OP
-    if isinstance(op, ast.FloorDiv):
+    if isinstance(op, ast.FloorDiv) and not overloaded:
         node = m.node("//", at, [left, right], kind, effect, "non-differentiable-op")
     else:
         node = m.node(type(op).__name__, at, [left, right], kind, effect)
@@ -149,6 +149,8 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, at: ast.AST) -
         known = _contains(right, left) if isinstance(op, (ast.In, ast.NotIn)) else _same(left, right)
         key = (*key, m.time) if isinstance(right, (Seq, Map)) else key
         return branches.boolean((Condition(key), True) if known is None else known, negate=negate)
+    if isinstance(left, Instance) or isinstance(right, Instance):
+        return m.node("comparison", at, [left, right], Kind.UNKNOWN, Effect.CALL)
     node = m.node("comparison", at, [left, right], result_kind(left, right), cut="non-differentiable-op")
     node.key = (negate, *key)
     node.varies = max(branches.varies(left), branches.varies(right))

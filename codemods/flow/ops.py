@@ -44,6 +44,7 @@ STAND_INS = {
     **dict.fromkeys(("binary_accuracy", "categorical_accuracy"), _PROBABILITIES),
     "sparse_categorical_accuracy": _PROBABILITIES,
     **dict.fromkeys(("categorical", "stateless_categorical"), _SAMPLING),
+    **dict.fromkeys(("adjust_jpeg_quality", "random_jpeg_quality"), "a blur, or added noise"),
     "one_hot": "the probabilities themselves, from `tf.nn.softmax`",
     "integer cast": "the float value, or " + _ROUNDING.format("round"),
 }
@@ -109,6 +110,10 @@ WEIGHTLESS_LAYERS = tuple(
     Permute Random ReLU RepeatVector Rescaling Reshape Resizing Softmax SpatialDropout Subtract Text
     ThresholdedReLU UnitNorm UpSampling ZeroPadding Attention String Integer Category Hash Discret""".split()  # noqa: SIM905
 )
+
+
+def is_weightless(layer: str) -> bool:
+    return layer.startswith(WEIGHTLESS_LAYERS) and layer != "AdditiveAttention"
 
 
 def stand_in(op: str) -> str | None:

@@ -58,7 +58,7 @@ NOTHING = Arrival()
 def constructor_site(node: Node, request: Request) -> Site | None:
     """The line of `__init__` or `build` that computed the node, if the request came after that call."""
     running = {site.frame for site in request.site.stack()}
-    for site in node.site.stack():
+    for site in (node.replayed_at or node.site).stack():
         frame = site.frame
         if frame in running:
             return None
@@ -103,6 +103,12 @@ class Paths:
                 self._within_reach[reach] |= bit
             if source.weights_of is not None and source.weights_of.holds_weights:
                 self._owned[source.weights_of] = self._owned.get(source.weights_of, 0) | bit
+
+    def refreshed(self) -> int:
+        """Sources whose unknown owner ran under the tape, and may have left fresh results in its attributes."""
+        called = {model for model, _ in self.tape.model_calls}
+        unused = called - {node.callee for node in self.nodes if self.is_recorded(node)}
+        return sum({bits for owner, bits in self._owned.items() if owner in unused})
 
     def is_recorded(self, node: Node) -> bool:
         tape, deferral = self.tape, node.deferral

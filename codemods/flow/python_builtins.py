@@ -197,6 +197,8 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> bool | None:
         Kind.VARIABLE,
         Kind.TENSOR,
     )
+    if name == "np.ndarray" and isinstance(value, Node) and (concrete or value.op.startswith("np.")):
+        return None if value.op.endswith(("sum", "mean", "max", "min")) else not concrete
     if name == "tf.Module" and (concrete or getattr(value, "is_deferred", False)):
         return not concrete
     if name == "tf.Variable" and concrete:
@@ -298,7 +300,7 @@ def _record(m: Machine, call: Call) -> Value:
 
 def _random_choice(m: Machine, call: Call) -> Value:
     items = containers.iterate(m, call.get(0) or NONE, call.at)
-    return branches.any_of(m, items.values, call.at, int(items.exact))
+    return branches.any_of(m, items.values, call.at, m.chance() if items.exact else 0)
 
 
 def _no_gradient(m: Machine, call: Call) -> Value:

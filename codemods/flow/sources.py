@@ -7,7 +7,7 @@ from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Site, aliases
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.paths import Arrival, Paths
-from gradfix.codemods.flow.values import Seq
+from gradfix.codemods.flow.values import Choice, Seq
 
 _VIEWS = ("subscript", "reshape", "squeeze", "expand_dims", "transpose", "gather", "slice", "concat", "stack")
 
@@ -19,14 +19,16 @@ class Watching:
         self.paths, self.tape = paths, paths.tape
         self._watched = {node: aliases(node) for node in self.tape.watched}
 
-    def first_watch(self, source: Node) -> tuple[int, Site] | None:
+    def first_watch(self, source: Node, *, as_a_whole: bool = False) -> tuple[int, Site] | None:
         if not self._watched:
             return None
         own = aliases(source)
         watches = [
             self.tape.watched[node]
             for node, same in self._watched.items()
-            if node in own or source in same or (source.escaped and _may_be_anything(node))
+            if node in own
+            or (source in same and not (as_a_whole and node.parent))
+            or (source.escaped and _may_be_anything(node))
         ]
         return min(watches, key=lambda watch: watch[0], default=None)
 
@@ -39,7 +41,7 @@ class Watching:
             if current in seen:
                 continue
             seen.add(current)
-            if (watch := self.first_watch(current)) and watch[0] < by:
+            if (watch := self.first_watch(current, as_a_whole=current is not node)) and watch[0] < by:
                 return True
             if current.kind is Kind.VARIABLE:
                 if current.trainable is not False and self.tape.watches_variables:
@@ -113,6 +115,7 @@ def unwatched(request: Request, source: Node, watching: Watching, *, shown: bool
     ):  # Watching one raises, but `tf.function` and layers convert their arguments.
         callers = (site.frame.function for site in request.site.stack())
         converted = request.is_traced or any(function and function.name == "call" for function in callers)
+        converted |= any(isinstance(value, Choice) for value in contents([request.sources_value]))
         is_array = source.op.startswith(("np.", ".numpy")) and not converted
         return Cut("unwatched-source", request.site, request, [source], source) if is_array else None
     if request.tape.loose or request.style in ("fit", "library") or watching.first_watch(source):

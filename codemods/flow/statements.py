@@ -10,7 +10,7 @@ from gradfix.codemods.flow import assignment, branches, calls, expressions, impo
 from gradfix.codemods.flow.branches import Exit
 from gradfix.codemods.flow.graph import Node
 from gradfix.codemods.flow.machine import Machine, parts
-from gradfix.codemods.flow.values import NONE, Call, Class, Const, Map, Method, Seq, Value
+from gradfix.codemods.flow.values import NONE, Call, Class, Const, Instance, Map, Method, Seq, Value
 
 
 def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
@@ -43,7 +43,11 @@ def _assert(m: Machine, statement: ast.Assert) -> None:
 
 def _delete(m: Machine, statement: ast.Delete) -> None:
     for target in statement.targets:
-        if isinstance(target, ast.Subscript):
+        if isinstance(target, ast.Attribute):
+            owner = expressions.evaluate(m, target.value)
+            if isinstance(owner, Instance) and target.attr in owner.slots:
+                m.write(owner.slots, target.attr, m.unknown(target, [owner]))
+        elif isinstance(target, ast.Subscript):
             container = expressions.evaluate(m, target.value)
             if isinstance(container, (Seq, Map)):
                 calls.call(m, Method(container, "pop"), Call(target, [expressions.evaluate(m, target.slice)]))

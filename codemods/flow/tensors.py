@@ -71,6 +71,8 @@ def call(m: Machine, callee: Node, arguments: Call) -> Value:
     if callee.is_keras_model or _is_loss_of_two(callee, arguments):
         result.effect = Effect.OP
     discarded = isinstance(m.frame.statement, ast.Expr) and m.frame.statement.value is arguments.at
+    for tape in m.tapes if discarded and callee.reach else ():
+        tape.leaks.append(result)
     if owner is not None and (discarded or name.startswith(_FILLS_ITSELF)) and not owner.holds_weights:
         containers.absorb(m, owner, arguments.everything())
     return result
@@ -123,6 +125,6 @@ def _method_of_unknown(m: Machine, owner: Node, name: str, arguments: Call) -> V
         ]
         if name not in ("forward", "inverse") or not given:
             computed.effect = Effect.OP
-        computed.varies = computed.varies or int(name == "sample")
+        computed.varies = computed.varies or (m.chance() if name == "sample" else 0)
         return computed
     return None

@@ -121,7 +121,7 @@ def added_losses(m: Machine, model: Instance, at: ast.AST) -> list[Value]:
             for loss in listed(layer.slots, layers.LOSSES):
                 found.append(calls.call(m, loss, Call(at)) if calls.is_callable(loss) else loss)
             if regularized := listed(layer.slots, REGULARIZED):
-                found.append(m.node("regularizer", at, regularized))
+                found.append(m.node("regularizer", at, regularized, effect=Effect.CALL))
         elif isinstance(layer, Node) and layer.kind is Kind.UNKNOWN and layer.effect is not Effect.OP:
             found.append(layer)
     return found or [Const(0.0)]

@@ -49,7 +49,11 @@ def name_of(source: Node) -> str:
         return f"the weights of `{owner}`" if owner else "the model's weights"
     if source.name or source.attribute:
         return f"`{source.name or source.attribute}`"
-    code = ast.unparse(source.site.syntax) if isinstance(source.site.syntax, ast.expr) else ""
+    code = (
+        ast.unparse(source.site.syntax)
+        if isinstance(source.site.syntax, (ast.Call, ast.Subscript, ast.BinOp))
+        else ""
+    )
     return f"`{code}`" if 0 < len(code) <= 30 else "a weight" if source.keras_weight else "a source"
 
 
