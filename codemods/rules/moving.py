@@ -42,9 +42,14 @@ def is_compound(statement: ast.stmt) -> bool:
     return hasattr(statement, "body") or isinstance(statement, ast.Match)
 
 
-def in_one_cell(module: Module, *statements: ast.stmt) -> bool:
+def may_rearrange(module: Module, *statements: ast.stmt) -> bool:
+    """In a notebook, no statement leaves its cell, and a magic or shell line keeps its place."""
+    document = module.document
     starts = (editing.span(module, statement)[0] for statement in statements)
-    return len({module.document.locate(start, start).cell for start in starts}) == 1
+    cell, *others = {document.locate(start, start).cell for start in starts}
+    if cell is None:
+        return True
+    return not others and all(module.lines_of(statement) in document.source(cell) for statement in statements)
 
 
 def select(module: Module, run: list[ast.stmt], needed: Mapping[ast.stmt, ast.AST]) -> list[ast.stmt] | None:

@@ -7,7 +7,11 @@ from gradfix.codemods.flow import ops
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.rules.reporting import finding, grouped, merged
 
-_IN_WORDS = {"comparison": "a comparison", "integer cast": "a cast to an integer or boolean type"}
+_IN_WORDS = {
+    "comparison": "a comparison",
+    "top_k indices": "an index from `top_k`",
+    "integer cast": "a cast to an integer or boolean type",
+}
 
 
 def findings(flow: Flow) -> Iterator[Finding]:

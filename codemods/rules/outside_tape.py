@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -70,7 +71,7 @@ def _fix(cuts: list[Cut]) -> Fix | None:
     start = request.tape.blocks[0].start
     early = [node for node in whole.nodes if node.time < start]
     if not early:
-        return after.fix(request, whole.nodes)
+        return _checked_for_predict(after.fix(request, whole.nodes), whole)
     early_cuts = [cut for cut in cuts if cut.node.time < start]
     passes = grouped(early_cuts, lambda cut: _where(cut.node, request).syntax)
     is_guess = bootstrap.share_sources(merged(group).sources for group in passes)
@@ -78,4 +79,12 @@ def _fix(cuts: list[Cut]) -> Fix | None:
         kept = bootstrap.estimate(cuts, whole)
         early = [node for node in early if node in kept] or early
     fix = closure.fix(request, early) if _opens_own_tape(request) else before.fix(whole, early)
-    return replace(fix, safety="unsafe") if fix and is_guess else fix
+    return replace(fix, safety="unsafe") if fix and is_guess else _checked_for_predict(fix, whole)
+
+
+def _checked_for_predict(fix: Fix | None, cut: Cut) -> Fix | None:
+    """A `predict` that only makes a label would move in with its statement, and tf-keras raises on that."""
+    statements = {_where(node, cut.request).statement for node in cut.nodes}
+    statements -= {_where(node, cut.request).statement for node in cut.path if node.cut == "predict-in-tape"}
+    takes_predict = any(statement and ".predict" in ast.unparse(statement) for statement in statements)
+    return replace(fix, safety="unsafe") if fix and takes_predict else fix

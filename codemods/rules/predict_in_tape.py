@@ -52,7 +52,7 @@ def _without_labels(cuts: list[Cut]) -> Cut:
 def _fix(flow: Flow, cut: Cut, labels: list[Cut], *, is_guess: bool) -> Fix:
     calls = {node.site.syntax: node for node in cut.nodes}.values()
     edits = [edit for node in calls for edit in _direct_call(node)]
-    # tf-keras raises on any `predict` that a gradient could reach, so a label gets its array another way.
+    # tf-keras raises on any `predict` under a tape, so a label gets its array another way.
     edits += [
         edit for label in labels if _is_one_array(label) for edit in _direct_call(label.node, ".numpy()")
     ]

@@ -28,14 +28,19 @@ _RESHAPED = (
 
 def findings(flow: Flow) -> Iterator[Finding]:
     for cut in map(merged, grouped(flow.cuts_of("replaced-variable"))):
-        names = names_of(cut.sources)
-        message = (
-            f"this replaces {names} with a plain tensor, which a tape does not watch as it does a variable"
-        )
+        message = _message(cut)
         if not cut.node.after_gradient and cut.node.op.rpartition(".")[2] in _RESHAPES:
             yield finding(cut, message, _RESHAPED, whole_message=True)
         else:
             yield finding(cut, message, _ADVICE, _fix(cut), whole_message=True)
+
+
+def _message(cut: Cut) -> str:
+    if len(cut.sources) == 1:
+        what = f"the variable {names_of(cut.sources)} with a plain tensor"
+    else:
+        what = "variables with plain tensors"
+    return f"this replaces {what}, which the tape does not watch, so the next gradient is None"
 
 
 def _fix(cut: Cut) -> Fix | None:

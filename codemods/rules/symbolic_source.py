@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding, Fix
@@ -50,10 +51,23 @@ def _fix(cut: Cut) -> Fix | None:
         return None
     # The gradient of a list is a list.
     edits = [editing.replace(module, asked, f"[{fed.id}]" if is_list else fed.id)]
-    # The next pass adds a watch in the right place, and converts an array.
+    block = request.tape.blocks[0].site.statement if request.tape.blocks else None
+    is_made_inside = block is not None and fed.id in names_bound(block)
     for _, watch in request.tape.watched.values():
         watched = argument(watch.syntax, 0, "tensor")
-        is_same = watched is not None and ast.unparse(watched) in ast.unparse(asked)
-        if is_same and watch.frame is request.site.frame and isinstance(watch.statement, ast.Expr):
-            edits.append(editing.delete(module, watch.statement))
+        if watched is None or watch.frame is not request.site.frame:
+            continue
+        if not _is_same_input(watched, asked) or not isinstance(watch.statement, ast.Expr):
+            continue
+        # Without a watch, the next pass adds one in the right place.
+        edits.append(
+            editing.delete(module, watch.statement)
+            if is_made_inside
+            else editing.replace(module, watched, fed.id)
+        )
     return Fix("Use the tensor that was fed in", "unsafe", tuple(dict.fromkeys(edits)))
+
+
+def _is_same_input(watched: ast.expr, asked: ast.expr) -> bool:
+    """`model.inputs`, `model.inputs[0]` and `[model.input]` are all one input."""
+    return len({re.sub(r"s?\[0\]$|s$|^\[|\]$", "", ast.unparse(syntax)) for syntax in (watched, asked)}) == 1

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
@@ -13,6 +14,7 @@ from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Kind, Node, Request, ancestry
 from gradfix.codemods.flow.modules import Module, assignment_targets, statements_in
 from gradfix.codemods.flow.values import Seq, Value
+from gradfix.codemods.flow.variables import is_integral
 from gradfix.codemods.rules import editing, moving
 from gradfix.codemods.rules.footprints import names_bound, names_read
 from gradfix.codemods.rules.into_tape.before import sites_in
@@ -30,19 +32,36 @@ class _Block:
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
-    for group in grouped(flow.cuts_of("unwatched-source"), lambda cut: cut.site.syntax):
-        cut = merged([cut for cut in group if cut.request is group[0].request])
-        block = _block(cut.request)
-        watch = f"`{block.tape if block else 'tape'}.watch(...)`"
-        if cut.path:
-            fix = (_move_watch(block, cut) or _add_watch(block, cut)) if block else None
-            cause = "this watch comes after the tensor has been used"
-            yield finding(cut, cause, f"Move {watch} up, before the tensor's first use in the block.", fix)
-        else:
-            cause, advice = _explain(cut, watch)
-            message = f"{cause}, so the gradient is None"
-            fix = _add_watch(block, cut) if block else None
-            yield finding(cut, message, advice, fix, whole_message=True)
+    groups = grouped(flow.cuts_of("unwatched-source"), lambda cut: cut.site.syntax)
+    cuts = [merged([cut for cut in group if cut.request is group[0].request]) for group in groups]
+    for of_tape in grouped(cuts, lambda cut: cut.request.tape):
+        fixes = [_fix(cut) for cut in of_tape]
+        # The safe watches of one tape share a fix, or each would wait a pass for the one before.
+        shared = [fix for cut, fix in zip(of_tape, fixes, strict=True) if fix and _is_plain(cut)]
+        edits = tuple(dict.fromkeys(edit for fix in shared for edit in fix.edits))
+        for cut, fix in zip(of_tape, fixes, strict=True):
+            yield _finding(cut, replace(fix, edits=edits) if fix and _is_plain(cut) else fix)
+
+
+def _is_plain(cut: Cut) -> bool:
+    """Whether tensors merely lack a watch."""
+    return not cut.path and all(source.kind not in (Kind.ARRAY, Kind.VARIABLE) for source in cut.sources)
+
+
+def _fix(cut: Cut) -> Fix | None:
+    if (block := _block(cut.request)) is None:
+        return None
+    return (_move_watch(block, cut) if cut.path else None) or _add_watch(block, cut)
+
+
+def _finding(cut: Cut, fix: Fix | None) -> Finding:
+    block = _block(cut.request)
+    watch = f"`{block.tape if block else 'tape'}.watch(...)`"
+    if cut.path:
+        cause = "this watch comes after the tensor has been used"
+        return finding(cut, cause, f"Move {watch} up, before the tensor's first use in the block.", fix)
+    cause, advice = _explain(cut, watch)
+    return finding(cut, f"{cause}, so the gradient is None", advice, fix, whole_message=True)
 
 
 def _explain(cut: Cut, watch: str) -> tuple[str, str]:
@@ -76,14 +95,20 @@ def _is_reference(syntax: ast.AST) -> bool:
     return isinstance(syntax, ast.Name) or (isinstance(syntax, ast.Attribute) and _is_reference(syntax.value))
 
 
-def _stands_for(syntax: ast.expr, value: Value, source: Node) -> bool:
+def _stands_for(block: _Block, syntax: ast.expr, value: Value, source: Node) -> bool:
     """Whether watching the expression watches the source, and nothing that cannot be watched."""
     if value is source:
         # An item of a tensor is a new tensor each time.
         return _is_reference(syntax) and source.site.syntax is not syntax
     held = leaves(value)
     only_tensors = all(getattr(leaf, "kind", None) in (Kind.TENSOR, Kind.TENSORS) for leaf in held)
-    return source in held and only_tensors and _is_reference(syntax)
+    return source in held and only_tensors and _is_reference(syntax) and not _is_filled(block, syntax)
+
+
+def _is_filled(block: _Block, container: ast.expr) -> bool:
+    """A watch covers only what a list holds at the time."""
+    changes = rf"\b{re.escape(ast.unparse(container))}(\.(append|extend|insert|update)\(|\[.*\] = | \+= )"
+    return bool(re.search(changes, ast.unparse(block.statement)))
 
 
 def _parts(syntax: ast.expr, value: Value) -> Iterator[tuple[ast.expr, Value]]:
@@ -103,32 +128,45 @@ def _spellings(block: _Block, source: Node) -> Iterator[ast.expr]:
     given = argument(request.site.syntax, 1, "sources", "source", "var_list")
     if given and request.site.frame is opened.site.frame:
         for syntax, value in _parts(given, request.sources_value):
-            if _stands_for(syntax, value, source) and not _is_rebound_later(block, syntax):
+            if _stands_for(block, syntax, value, source) and not _is_rebound_later(block, source, syntax):
                 yield syntax
     inside = set(ast.walk(block.statement))
     for syntax, value, time in request.evaluated:
-        if opened.start <= time <= request.time and syntax in inside and _stands_for(syntax, value, source):
+        if (
+            opened.start <= time <= request.time
+            and syntax in inside
+            and _stands_for(block, syntax, value, source)
+        ):
             is_own_scope = editing.enclosing(module, syntax) is editing.enclosing(module, block.statement)
             if is_own_scope:
                 yield syntax
     if source.name and opened.site.frame.scope.slots.get(source.name) is source:
         name = ast.Name(source.name, ast.Load())
-        if not _is_rebound_later(block, name):
+        if not _is_rebound_later(block, source, name):
             yield name
 
 
-def _is_rebound_later(block: _Block, syntax: ast.expr) -> bool:
-    """Whether a name in it gets its meaning between the end of the block and the request."""
+def _first_use(block: _Block, source: Node) -> ast.stmt | None:
+    """The first statement of the block that computes something from the source for the target."""
+    users = [node for node in ancestry([block.request.target]) if source in node.inputs]
+    using = {site.statement for site in sites_in(block.request.tape.blocks[0].site.frame, users)}
+    return next((statement for statement in statements_in(block.statement.body) if statement in using), None)
+
+
+def _is_rebound_later(block: _Block, source: Node, syntax: ast.expr) -> bool:
+    """Whether a name in it gets its meaning between the source's first use and the request."""
     module, asking = block.module, block.request.site.within(block.request.tape.blocks[0].site.frame)
     if asking is None or asking.statement is None:
         return True
-    start, end = editing.span(module, block.statement)[1], editing.span(module, asking.statement)[1]
+    user = _first_use(block, source)
+    start = editing.span(module, user)[0] if user else editing.span(module, block.statement)[1]
+    end = editing.span(module, asking.statement)[1]
     read, own_targets = names_read(syntax), getattr(asking.statement, "targets", [])
     return any(
         isinstance(node, ast.Name)
         and isinstance(node.ctx, ast.Store)
         and node.id in read
-        and start < editing.span(module, node)[0] < end
+        and start <= editing.span(module, node)[0] < end
         and not any(holder in own_targets for holder in moving.upward(module, node))
         for node in ast.walk(editing.enclosing(module, block.statement))
     )
@@ -173,11 +211,20 @@ def _watch_array(block: _Block, source: Node, syntax: ast.expr) -> list[Edit]:
     if not any(read in ast.walk(block.statement) for read in reads):
         return []
     alias, imports = editing.tensorflow_alias(module, block.statement)
-    conversion = f"{name} = {alias}.convert_to_tensor({syntax.id})"
+    dtype = f", {alias}.float32" if _needs_float32(block, source) else ""
+    conversion = f"{name} = {alias}.convert_to_tensor({syntax.id}{dtype})"
     edits = [*imports, editing.insert_before(module, block.statement, conversion)]
     if source not in request.tape.watched:
         edits.append(_at_top(block, f"{block.tape}.watch({name})"))
     return edits + [editing.replace(module, read, name) for read in reads]
+
+
+def _needs_float32(block: _Block, array: Node) -> bool:
+    """An array takes the dtype of a tensor that it meets, but a tensor does not."""
+    tensors = [n for n in ancestry([block.request.target]) if n.kind in (Kind.TENSOR, Kind.VARIABLE)]
+    if array.dtype == "float32" or any(tensor.dtype == "float64" for tensor in tensors):
+        return False
+    return is_integral(array.dtype) or any(not tensor.inputs for tensor in tensors)
 
 
 def _at_top(block: _Block, line: str) -> Edit:
@@ -193,9 +240,8 @@ def _place(block: _Block, source: Node, watched: ast.expr, line: str) -> Edit | 
     request, module = block.request, block.module
     frame = request.tape.blocks[0].site.frame
     inside = list(statements_in(block.statement.body))
-    users = sites_in(frame, [node for node in ancestry([request.target]) if source in node.inputs])
-    used_at = [inside.index(site.statement) for site in users if site.statement in inside]
-    before_use = inside[: min(used_at, default=len(inside))]
+    user = _first_use(block, source)
+    before_use = inside[: inside.index(user)] if user else inside
     made = source.site.within(frame) if source.time > request.tape.born else None
     maker = made.statement if made and made.statement in inside else None
     if maker and (maker not in before_use or moving.is_compound(maker)):
@@ -212,8 +258,7 @@ def _place(block: _Block, source: Node, watched: ast.expr, line: str) -> Edit | 
     if isinstance(last, ast.For):
         return editing.insert_before(module, last.body[0], line)
     # A name that each branch of a test binds is watched after the whole test.
-    user = inside[len(before_use)] if used_at else block.statement
-    around_use = moving.holders(module, user)
+    around_use = moving.holders(module, user or block.statement)
     whole = [s for s in moving.holders(module, last) if s not in around_use and isinstance(s, ast.If)]
     if whole:
         after = f"{editing.indent_of(module, whole[-1])}{line}\n"
@@ -235,7 +280,7 @@ def _move_watch(block: _Block, cut: Cut) -> Fix | None:
     # A watch of several tensors stays for the others, and one under a test or in a loop for its own sake.
     around = moving.holders(module, block.statement)
     is_direct = all(isinstance(s, ast.With) or s in around for s in moving.holders(module, statement)[1:])
-    if not is_direct or not _is_reference(given) or _is_rebound_later(block, given):
+    if not is_direct or not _is_reference(given) or _is_rebound_later(block, cut.sources[0], given):
         return None
     line = editing.text_of(module, call)
     if editing.owns_lines(module, statement) and editing.owns_lines(module, block.statement.body[0]):

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 from rules.programs import findings, fixed
-from rules.variation_files import printed_by, variations
+from rules.variation_files import PRELUDE, printed_by, variations
 
 ALL = variations()
 FIXABLE = [variation for variation in ALL if variation.expectation in ("safe", "unsafe")]
@@ -27,7 +27,7 @@ def repaired(variation):
 @functools.cache
 def outputs(keras):
     programs = [text for v in FIXABLE if v.runs_on(keras) for text in (repaired(v), v.reference)]
-    return printed_by(programs + [v.program for v in UNFIXED if v.runs_on(keras)], keras)
+    return printed_by(programs + [v.program for v in ALL if v.runs_on(keras)], keras)
 
 
 @pytest.mark.parametrize("variation", ALL, ids=name)
@@ -50,6 +50,7 @@ def test_fixed_program_prints_what_the_reference_prints(variation, keras):
     expected = outputs(keras)[variation.reference]
     assert "RAISED" not in expected
     assert "None" not in expected
+    assert outputs(keras)[variation.program] != expected
     assert outputs(keras)[repaired(variation)] == expected
 
 
@@ -58,3 +59,17 @@ def test_program_with_no_fix_is_untouched_and_rightly_labelled(variation, keras)
     assert repaired(variation) == variation.program
     printed = outputs(keras)[variation.program]
     assert ("None" in printed or "RAISED" in printed) == (variation.expectation == "report"), printed
+
+
+@pytest.mark.parametrize(
+    ("rule", "term"),
+    [
+        ("non-differentiable-op", "tf.round(w)"),
+        ("opaque-function", "tf.numpy_function(np.sin, [w * 2], tf.float32)"),
+        ("rewrapped-tensor", "tf.Variable(w * 2)"),
+    ],
+)
+def test_partial_cut_shows_only_under_strict(rule, term):
+    program = f"{PRELUDE}with tf.GradientTape() as tape:\n    loss = w + {term}\ntape.gradient(loss, w)\n"
+    assert findings(program) == []
+    assert [(finding.rule, finding.partial) for finding in findings(program, strict=True)] == [(rule, True)]

@@ -69,7 +69,7 @@ def _move_up(module: Module, tape: ast.With, sites: list[Site], asking: Site | N
         needed[statement] = part
     run = below[: max(map(below.index, needed)) + 1]
     travelling = moving.select(module, run[::-1], needed)
-    if travelling is None or not moving.in_one_cell(module, tape, run[-1]):
+    if travelling is None or not moving.may_rearrange(module, tape, *run):
         return None
     if any(needed.get(statement, statement) is not statement for statement in run[:-1]):
         return None
@@ -84,7 +84,7 @@ def _move_up(module: Module, tape: ast.With, sites: list[Site], asking: Site | N
 def _must_stay_out(module: Module, passenger: ast.stmt) -> bool:
     """tf-keras raises on `predict` under a tape, and asking a tape for a gradient may stop it."""
     code = ast.unparse(passenger)
-    is_risky = any(word in code for word in (".predict", "gradient", "jacobian", "GradientTape"))
+    is_risky = any(word in code for word in (".predict", ".gradient(", "jacobian(", "GradientTape"))
     return is_risky or moving.holds_loop(passenger) or footprint(module, passenger).is_opaque
 
 
@@ -133,6 +133,8 @@ def _can_enter(request: Request, tape: ast.expr, statement: ast.stmt) -> bool:
     openings = [block.site.within(frame) for block in request.tape.blocks]
     if moving.is_compound(statement) or any(site and site.statement is statement for site in openings):
         return False
+    if not moving.may_rearrange(module, statement):
+        return False
     around = moving.holders(module, statement)
     scope = editing.enclosing(module, statement)
     stores = [
@@ -155,7 +157,7 @@ def _neighbours(module: Module, parts: dict[ast.stmt, ast.AST | None]) -> list[l
         block = editing.block_of(module, statement)
         previous = block[block.index(statement) - 1]
         follows = bool(runs) and runs[-1][-1] is previous and parts[previous] is previous
-        if follows and moving.in_one_cell(module, previous, statement):
+        if follows and moving.may_rearrange(module, previous, statement):
             runs[-1].append(statement)
         else:
             runs.append([statement])

@@ -7,9 +7,9 @@ import ast
 from gradfix.codemods.findings import Edit, Fix
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.graph import Effect, Frame, Node, Site, ancestry
-from gradfix.codemods.flow.modules import Module
+from gradfix.codemods.flow.modules import Module, assignment_targets, statements_in
 from gradfix.codemods.rules import editing, moving
-from gradfix.codemods.rules.footprints import footprint, names_bound, names_read
+from gradfix.codemods.rules.footprints import footprint, names_bound, names_read, root_of
 
 MOVE = "Move the computation inside the tape"
 
@@ -48,7 +48,7 @@ def _move_down(cut: Cut, tape: ast.With, sites: list[Site]) -> Fix | None:
     needed = {statement: statement for statement in found if statement}
     run = above[min(map(above.index, needed)) :]
     travelling = moving.select(module, run, needed)
-    if travelling is None or not moving.in_one_cell(module, run[0], tape):
+    if travelling is None or not moving.may_rearrange(module, *run, tape):
         return None
     passengers = [statement for statement in travelling if statement not in needed]
     if not _may_enter(cut, sites[0].frame, travelling, passengers):
@@ -128,20 +128,24 @@ def repeatable_steps(module: Module, sites: list[Site], place: ast.stmt) -> list
     steps = sorted(
         {site.statement for site in sites if site.statement}, key=lambda s: editing.span(module, s)
     )
+    scope = editing.enclosing(module, place)
+    others = [s for s in statements_in(getattr(scope, "body", [])) if s not in steps]
     for index, step in enumerate(steps):
-        holder = next((s for s in around if step in editing.block_of(module, s)), None)
-        if not isinstance(step, ast.Assign) or holder is None or step.lineno > holder.lineno:
+        holders = moving.holders(module, step)[1:]
+        always_runs = all(isinstance(holder, ast.With) or holder in around for holder in holders)
+        if not isinstance(step, ast.Assign) or not always_runs or step.lineno > place.lineno:
             return None
         own = footprint(module, step)
         bound_before = {name for earlier in steps[:index] for name in names_bound(earlier)}
         bound_later = {name for later in steps[index:] for name in names_bound(later)}
         if own.draws or own.is_barrier or names_read(step) & (bound_later - bound_before):
             return None
-        block = editing.block_of(module, step)
-        between = [s for s in block[block.index(step) : block.index(holder)] if s not in steps]
-        if any(names_bound(s) & (names_read(step) | names_bound(step)) for s in between):
+        between = (s for s in others if step.lineno <= s.lineno < place.lineno and s not in holders)
+        rebound = {root_of(target) for statement in between for target in assignment_targets(statement)}
+        if rebound & (names_read(step) | names_bound(step)):
             return None
-        if holder is not place and names_bound(holder) & (names_read(step) - bound_before):
+        loops = [s for s in around if isinstance(s, moving.LOOPS) and s not in holders]
+        if any(names_bound(loop) & (names_read(step) - bound_before) for loop in loops):
             return None
     return steps
 
