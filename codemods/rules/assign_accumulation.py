@@ -14,8 +14,8 @@ from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
 from gradfix.codemods.rules.accumulators.local_copy import LocalCopy
 from gradfix.codemods.rules.accumulators.rebinding import Rebinding
-from gradfix.codemods.rules.accumulators.writes import Obstacle
 from gradfix.codemods.rules.reporting import finding, grouped, merged
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
@@ -44,10 +44,10 @@ def _plan(accumulator: Accumulator, taken: set[str]) -> Plan | None:
     if accumulator.is_sliced or accumulator.is_state or _is_weight(accumulator):
         return None
     rebinding = None
-    with contextlib.suppress(Obstacle):
+    with contextlib.suppress(NoFix):
         rebinding = Rebinding(accumulator)
     if rebinding is None or rebinding.is_shared:
-        with contextlib.suppress(Obstacle):
+        with contextlib.suppress(NoFix):
             return LocalCopy(accumulator, taken).plan
     return rebinding.plan if rebinding else None
 

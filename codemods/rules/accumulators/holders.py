@@ -8,7 +8,7 @@ from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.accumulators import writes
-from gradfix.codemods.rules.accumulators.writes import Obstacle
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 def value_for(module: Module, target: ast.expr) -> ast.expr | None:
@@ -40,13 +40,13 @@ def variables_in(module: Module, value: ast.expr) -> list[ast.Call]:
 def target_of(module: Module, creation: ast.AST) -> ast.Name | ast.Attribute:
     """What the variable, or the list or dict that holds it, is assigned to."""
     if not isinstance(creation, ast.Call):
-        raise Obstacle
+        raise NoFix
     for node in ast.walk(mentions.statement_of(module, creation)):
         if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
             value = value_for(module, node)
             if value and creation in variables_in(module, value):
                 return node
-    raise Obstacle
+    raise NoFix
 
 
 def reset_of_all(module: Module, container: ast.expr) -> list[Edit] | None:

@@ -10,14 +10,15 @@ from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.accumulators import reach, reads, writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
-from gradfix.codemods.rules.accumulators.writes import Obstacle, Write
+from gradfix.codemods.rules.accumulators.writes import Write
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _METADATA = frozenset({"shape", "dtype", "name", "path", "trainable", "device", "get_shape"})
 _CALLED_UNNAMED = frozenset({"call", "__call__"})
 
 
 class LocalCopy:
-    """Raises Obstacle unless one function both fills the variable and reads it. Adds its name to `taken`."""
+    """Raises NoFix unless one function both fills the variable and reads it. Adds its name to `taken`."""
 
     def __init__(self, accumulator: Accumulator, taken: set[str]) -> None:
         self._accumulator = accumulator
@@ -26,7 +27,7 @@ class LocalCopy:
         self._place, self._spelling = first.place, editing.text_of(module, first.place)
         self._scope = editing.enclosing(module, first.call)
         if not isinstance(self._scope, (ast.FunctionDef, ast.Module)) or not _is_fixed(first.place):
-            raise Obstacle
+            raise NoFix
         self._body = self._scope.body
         self._reset = self._find_reset(first)
         self._region = self._region_from(self._reset.statement if self._reset else self._start(first))
@@ -35,7 +36,7 @@ class LocalCopy:
         self._mentions.sort(key=mentions.position)
         self._writes = [write for node in self._mentions if (write := writes.to(module, node))]
         if {write.call for write in accumulator.writes} - {write.call for write in self._writes}:
-            raise Obstacle
+            raise NoFix
         self._confirm_undisturbed()
         self._name = self._fresh_name(taken)
         self.plan = Plan(safe=accumulator.is_plain and not accumulator.is_source, keeps_variable=True)
@@ -94,7 +95,7 @@ class LocalCopy:
             if len({(node.writes, node.site.frame) for node in stores}) > len(
                 {node.writes for node in stores}
             ):
-                raise Obstacle  # Each call would start a new copy, and drop the earlier calls' gradient.
+                raise NoFix  # Each call would start a new copy, and drop the earlier calls' gradient.
         tapes = {site.syntax for request in accumulator.requests for site in request.tape.site.stack()}
         candidates = list(self._enclosing_statements(first.call))
         outside = (s for s in candidates[1:] if not tapes.isdisjoint(ast.walk(s)))
@@ -126,14 +127,14 @@ class LocalCopy:
         for statement in self._region:
             for node in ast.walk(statement):
                 if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load) and ast.unparse(node) in parts:
-                    raise Obstacle
+                    raise NoFix
                 write = writes.parse(self._module, node)
                 if write and not self._is_place(write.place) and self._spelled_in(self._module, write.place):
-                    raise Obstacle
+                    raise NoFix
         if any(editing.enclosing(self._module, write.call) is not self._scope for write in self._writes):
-            raise Obstacle
+            raise NoFix
         if self._reaches(self._functions(writing=True), self._region):
-            raise Obstacle
+            raise NoFix
 
     def _spelled_in(self, module: Module, syntax: ast.AST) -> list[ast.expr]:
         """Whatever may be the variable, under the name at the write or the name that it was given first."""
@@ -194,7 +195,7 @@ class LocalCopy:
             if not set(spelled) <= set(self._mentions) or not (
                 spelled or checker.leaves_function or checker.kept
             ):
-                raise Obstacle  # The path would still read the variable.
+                raise NoFix  # The path would still read the variable.
         for kept in checker.kept:
             self.plan.safe &= reads.stays_current(accumulator, module, kept, self._writes)
         self.plan.edits += checker.edits

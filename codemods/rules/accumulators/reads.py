@@ -10,7 +10,7 @@ from gradfix.codemods.flow.modules import Module, statements_in
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator
-from gradfix.codemods.rules.accumulators.writes import Obstacle
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _VARIABLE_ONLY = (
     *("assign", "scatter_", "batch_scatter", "sparse_read", "gather_nd", "load"),
@@ -24,7 +24,7 @@ _GROUPS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Starred, ast.BoolOp, ast.
 
 
 class Reads:
-    """Follows a value through names, containers, calls and returns. Raises Obstacle if a tensor would fail.
+    """Follows a value through names, containers, calls and returns. Raises NoFix if a tensor would fail.
 
     `edits` remove `read_value()` and `value()`. `kept` are the mentions that give the variable another name.
     """
@@ -83,10 +83,10 @@ class Reads:
                 editing.span(module, call if is_called else attribute)[1],
             )
             if ")" in module.document.text[start : editing.span(module, attribute)[1]]:
-                raise Obstacle
+                raise NoFix
             self.edits.append(Edit(module.path, start, end, ""))
         elif attribute.attr.startswith(_VARIABLE_ONLY):
-            raise Obstacle
+            raise NoFix
         elif attribute.attr in ("values", "items", "get", "pop", "copy"):
             self._follow(module, call)
 
@@ -125,15 +125,15 @@ class Reads:
         ]
         if name in _REQUESTS or name == "minimize":
             if not is_target:
-                raise Obstacle
+                raise NoFix
         elif writes.to(module, value) or name in _NEED_VARIABLES or name.endswith("Checkpoint"):
-            raise Obstacle
+            raise NoFix
         elif name in _PASSES_ON:
             self._follow(module, call)
         elif name in _COLLECTS and isinstance(call.func, ast.Attribute) and not self.callees(module, call):
             self._bind(module, call.func.value, None)
         elif name[:1].isupper() and not mentions.library_name(module, call.func):
-            raise Obstacle  # An object may keep the variable, and read it after any later write.
+            raise NoFix  # An object may keep the variable, and read it after any later write.
         else:
             for owner, function in self.callees(module, call):
                 bound = mentions.is_bound(owner, function)
@@ -172,7 +172,7 @@ def stays_current(
 ) -> bool:
     """Another name for a variable sees each later write; a name for a tensor does not.
 
-    Raises Obstacle if it would miss a write on the path.
+    Raises NoFix if it would miss a write on the path.
     """
     scope = editing.enclosing(module, kept)
     own = [
@@ -180,7 +180,7 @@ def stays_current(
     ]
     missed = [write.call for write in own if mentions.position(write.call) > mentions.position(kept)]
     if any(write.call in missed for write in accumulator.writes):
-        raise Obstacle
+        raise NoFix
     statement = mentions.statement_of(module, kept)
     if isinstance(statement, ast.Assign) and all(
         isinstance(t, (ast.Name, ast.Tuple)) for t in statement.targets

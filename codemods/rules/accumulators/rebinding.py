@@ -8,13 +8,14 @@ from gradfix.codemods.flow.modules import Module, statements_in
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.accumulators import holders, reach, reads, writes
 from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
-from gradfix.codemods.rules.accumulators.writes import Obstacle, Write
+from gradfix.codemods.rules.accumulators.writes import Write
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _RUNS_CALLBACK_AT_ONCE = ("tf.cond", "tf.while_loop", "tf.map_fn")
 
 
 class Rebinding:
-    """Raises Obstacle. `is_shared` says that other functions hold the variable from step to step."""
+    """Raises NoFix. `is_shared` says that other functions hold the variable from step to step."""
 
     def __init__(self, accumulator: Accumulator) -> None:
         self.plan = Plan(safe=accumulator.is_plain)
@@ -31,7 +32,7 @@ class Rebinding:
         self._loads: list[tuple[Module, ast.expr]] = []
         self._kept: list[tuple[Module, ast.expr]] = []
         if accumulator.is_source:
-            raise Obstacle
+            raise NoFix
         module, target = (
             accumulator.made.module,
             holders.target_of(accumulator.made.module, accumulator.made.syntax),
@@ -42,12 +43,12 @@ class Rebinding:
         else:
             self._attribute(module, target)
         if {write.call for write in accumulator.writes} - {write.call for write in self._writes}:
-            raise Obstacle
+            raise NoFix
         for owner, kept in self._kept:
             self.plan.safe &= reads.stays_current(accumulator, owner, kept, self._writes)
         involved = list(dict.fromkeys([*accumulator.modules, *(owner for owner, _ in self._loads)]))
         if self.is_shared and reach.may_be_traced(self._loads, involved):
-            raise Obstacle  # A traced function would freeze the tensor, or leak one of its own.
+            raise NoFix  # A traced function would freeze the tensor, or leak one of its own.
         self.plan.edits += self._reads.edits
 
     def _name(self, module: Module, scope: ast.AST, name: str) -> None:
@@ -55,9 +56,9 @@ class Rebinding:
             return
         self._bindings.add((scope, name))
         if not isinstance(scope, (ast.Module, ast.FunctionDef)):
-            raise Obstacle
+            raise NoFix
         if scope is module.tree and self._is_imported(module, name):
-            raise Obstacle
+            raise NoFix
         found = mentions.of_binding(module, scope, name)
         is_container = self._create(module, [node for node in found if not isinstance(node.ctx, ast.Load)])
         for mention in found:
@@ -104,7 +105,7 @@ class Rebinding:
             }
             found = [node for node in found if _class_of(user, node) not in strangers]
             if strangers and any(_class_of(user, node) is None for node in found):
-                raise Obstacle
+                raise NoFix
             made = self._create(user, [node for node in found if not isinstance(node.ctx, ast.Load)])
             is_container = made if is_container is None else is_container
             for mention in found:
@@ -123,15 +124,15 @@ class Rebinding:
                     for request in self._accumulator.flow.requests
                     for s in request.sources
                 ):
-                    raise Obstacle
+                    raise NoFix
                 if call is value and call not in self._on_path and not self._helpers:
-                    raise Obstacle  # The name also serves a counter or a log, which stays a variable.
+                    raise NoFix  # The name also serves a counter or a log, which stays a variable.
                 self.plan.edits += writes.creation(module, call)
                 containers.add(call is not value)
             if not made and not self._gives_tensor(module, target, value):
-                raise Obstacle
+                raise NoFix
         if len(containers) > 1:
-            raise Obstacle
+            raise NoFix
         return True in containers
 
     def _gives_tensor(self, module: Module, target: ast.expr, value: ast.expr | None) -> bool:
@@ -154,7 +155,7 @@ class Rebinding:
             if not isinstance(parent.ctx, ast.Load) or any(
                 isinstance(n, ast.Call) for n in ast.walk(parent.slice)
             ):
-                raise Obstacle
+                raise NoFix
             self._load(module, parent, is_container=False)
             return False
         if is_container and (reset := holders.reset_of_all(module, mention)):
@@ -191,13 +192,13 @@ class Rebinding:
 
     def _declare(self, module: Module, function: ast.AST, name: str, keyword: str) -> None:
         if not isinstance(function, ast.FunctionDef):
-            raise Obstacle
+            raise NoFix
         for node in ast.walk(editing.enclosing(module, function)):
             if isinstance(node, ast.Name) and node.id == function.name:
                 call = mentions.call_around(module, node)
                 callee = mentions.library_name(module, call.func) if call else None
                 if call and callee not in _RUNS_CALLBACK_AT_ONCE:
-                    raise Obstacle  # `Dataset.map` and the like trace the function.
+                    raise NoFix  # `Dataset.map` and the like trace the function.
         if not mentions.declaration(function, name):
             body = function.body
             line = f"{keyword} {name}"
@@ -216,7 +217,7 @@ class Rebinding:
             )
             if parameter and self._is_written(owner, function, parameter, frozenset()):
                 if len(callees) > 1:
-                    raise Obstacle
+                    raise NoFix
                 return owner, function, parameter
         return None
 
@@ -243,7 +244,7 @@ class Rebinding:
         self._helpers.add(function)
         written = [p for p in _parameters(function) if self._is_written(module, function, p, frozenset())]
         if not written or module.may_yield(function):
-            raise Obstacle
+            raise NoFix
         for parameter in written:
             self._name(module, function, parameter)
         returned_before = self._return(module, function, written)
@@ -254,11 +255,11 @@ class Rebinding:
         ):
             for node in ast.walk(user.tree):
                 if isinstance(node, ast.alias) and node.name == function.name and node.asname:
-                    raise Obstacle
+                    raise NoFix
                 if mentions.word(node) == function.name and not mentions.library_name(user, node):  # type: ignore[arg-type]
                     call = user.parents[node]
                     if not (isinstance(call, ast.Call) and call.func is node):
-                        raise Obstacle
+                        raise NoFix
                     bound = mentions.is_bound(module, function)
                     given = [*call.args, *(keyword.value for keyword in call.keywords)]
                     by_name = {
@@ -278,7 +279,7 @@ class Rebinding:
             if value is None:
                 self.plan.edits.append(editing.replace(module, statement, f"return {result}"))
             elif ast.unparse(value).strip("()") != result:
-                raise Obstacle
+                raise NoFix
         if not isinstance(function.body[-1], ast.Return):
             self.plan.edits.append(editing.insert_after(module, function.body[-1], f"return {result}"))
         if function.returns and isinstance(function.returns, ast.Constant) and function.returns.value is None:
@@ -293,15 +294,15 @@ class Rebinding:
     ) -> None:
         spelled = [editing.text_of(module, item) for item in given if item]
         if len(set(spelled)) != len(given):
-            raise Obstacle
+            raise NoFix
         for item in given:
             if isinstance(item, ast.Name):
                 self._name(module, mentions.home(module, item), item.id)
             elif not (isinstance(item, ast.Attribute) and item.attr == self._attribute_name):
-                raise Obstacle
+                raise NoFix
         result, parent = ", ".join(spelled), module.parents[call]
         if not (isinstance(parent, ast.Expr) or (returned_before and isinstance(parent, ast.Assign))):
-            raise Obstacle
+            raise NoFix
         targets = [ast.unparse(target).strip("()") for target in getattr(parent, "targets", ())]
         if targets != [result]:
             self.plan.edits.append(editing.insert(module, editing.span(module, parent)[0], f"{result} = "))

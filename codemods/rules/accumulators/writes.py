@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow import names
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, mentions
+from gradfix.codemods.rules.rewriting import calls, expressions
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _METHODS = {"assign": "", "assign_add": "+", "assign_sub": "-"}
 _FUNCTIONS = {
@@ -19,15 +20,10 @@ _FUNCTIONS = {
     "keras.backend.update_add": "+",
     "keras.backend.update_sub": "-",
 }
-_TIGHTER_THAN_A_SUM = (ast.Mult, ast.Div, ast.MatMult, ast.Pow, ast.Mod, ast.FloorDiv)
 _SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, *mentions.COMPREHENSIONS)
 _MAKES_A_TENSOR = frozenset(
     {"zeros", "ones", "zeros_like", "ones_like", "fill", "constant", "cast", "eye", "normal", "uniform"}
 )
-
-
-class Obstacle(Exception):
-    """A rewrite would be wrong here."""
 
 
 @dataclass(eq=False)
@@ -103,63 +99,39 @@ def _makes_a_tensor(module: Module, syntax: ast.expr) -> bool:
     return names.root(made_by) == "tf" and names.last(made_by) in _MAKES_A_TENSOR
 
 
-def _rewrap(
-    module: Module, call: ast.Call, value: ast.expr, before: str, extra: str = "", *, brackets: bool
-) -> list[Edit]:
-    """Change what surrounds one argument. The argument, and a layout over several lines, stay."""
-    (start, end), (first, last) = editing.span(module, call), editing.span(module, value)
-    text = module.document.text
-    opening, closing = text[editing.span(module, call.func)[1] : first], text[last:end]
-    gaps = re.fullmatch(r"\(((?:\s|#.*\n)*)(?:\w+\s*=\s*)?", opening)
-    rest = re.fullmatch(r"\s*?(,?)((?:\s|#.*\n)*)\)", closing)
-    if "\n" in opening + closing and gaps and rest:
-        comma = rest[1] if before[-1:].isalnum() else ""
-        before, after = f"{before}({gaps[1]}", f"{extra}{comma}{rest[2]})"
-    elif comments := re.findall(r"#.*\n[ \t]*", opening + closing):
-        before, after = f"{before}(  {''.join(comments)}", f"{extra})"
-    elif brackets or not editing.stands_alone(text[first:last]):
-        before, after = f"{before}(", f"{extra})"
-    else:
-        after = ""
-    return [Edit(module.path, start, first, before), Edit(module.path, last, end, after)]
-
-
 def creation(module: Module, call: ast.Call) -> list[Edit]:
     """`tf.Variable(...)` as a tensor of the same value, dtype and shape."""
     keywords = {keyword.arg: keyword.value for keyword in call.keywords}
     value = call.args[0] if call.args else keywords.get("initial_value")
     if value is None or len(call.args) > 2 or keywords.keys() & {None, "constraint"}:
-        raise Obstacle
+        raise NoFix
     if isinstance(value, (ast.Lambda, ast.Starred)):
-        raise Obstacle
-    dtype = f", dtype={editing.text_of(module, keywords['dtype'])}" if "dtype" in keywords else ""
+        raise NoFix
+    dtype = editing.text_of(module, keywords["dtype"]) if "dtype" in keywords else ""
     if _makes_a_tensor(module, value) and not dtype:
-        return _rewrap(module, call, value, "", brackets=False)
+        return calls.unwrap(module, call, value)
     tf, imports = editing.tensorflow_alias(module, call)
     function = "constant" if is_literal(value) else "convert_to_tensor"
-    return [*imports, *_rewrap(module, call, value, f"{tf}.{function}", dtype, brackets=True)]
+    return [*imports, *calls.unwrap(module, call, value, callee=f"{tf}.{function}", dtype=dtype)]
 
 
 def _arithmetic(write: Write, name: str, like: str, *, is_tensor: bool, casts: bool) -> list[Edit]:
     module, call, value = write.module, write.call, write.value
     tf, imports = editing.tensorflow_alias(module, call)
-    before = f"{name} = {name} {write.operator} " if write.operator else f"{name} = "
+    template = f"$1 = $1 {write.operator} $0" if write.operator else "$1 = $0"
     if not write.operator and _is_zero(value):
-        return [*imports, editing.replace(module, call, f"{before}{tf}.zeros_like({like})")]
-    wrapper = ""
+        return [*imports, expressions.replace(module, call, f"$0 = {tf}.zeros_like($1)", name, like)]
     if casts and not is_literal(value):
         wrapper = "cast"
     elif not (write.operator or is_tensor or _makes_a_tensor(module, value)):
         wrapper = "constant" if is_literal(value) else "convert_to_tensor"
-    if wrapper:
-        extra = f", dtype={name if write.operator else like}.dtype"
-        return [*imports, *_rewrap(module, call, value, f"{before}{tf}.{wrapper}", extra, brackets=True)]
-    binds_tightly = (
-        isinstance(value, (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Constant))
-        or (isinstance(value, ast.BinOp) and isinstance(value.op, _TIGHTER_THAN_A_SUM))
-        or (not write.operator and not isinstance(value, ast.NamedExpr))
-    )
-    return _rewrap(module, call, value, before, brackets=not binds_tightly)
+    else:
+        return calls.unwrap(module, call, value, template, name)
+    dtype = expressions.fill("$0.dtype", name if write.operator else like)
+    return [
+        *imports,
+        *calls.unwrap(module, call, value, template, name, callee=f"{tf}.{wrapper}", dtype=dtype),
+    ]
 
 
 def rebind(write: Write, name: str, like: str, *, is_tensor: bool, casts: bool, then: str = "") -> list[Edit]:
@@ -214,15 +186,15 @@ def _confirm_movable(write: Write) -> None:
     around = list(mentions.ancestors(module, write.call))
     around = around[: around.index(statement)]
     if not isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Expr)):
-        raise Obstacle
+        raise NoFix
     inside = set(ast.walk(write.call))
     for node in ast.walk(statement):
         if node in around and isinstance(node, _SOMETIMES_RUN):
-            raise Obstacle
+            raise NoFix
         if node not in inside and node not in around and isinstance(node, ast.expr):
             earlier_call = isinstance(node, ast.Call) and mentions.position(node) < mentions.position(
                 write.call
             )
             loaded = isinstance(getattr(node, "ctx", None), ast.Load)
             if earlier_call or (loaded and ast.unparse(node) == ast.unparse(write.place)):
-                raise Obstacle
+                raise NoFix
