@@ -15,6 +15,7 @@ from gradfix.codemods.rules.idle import skipping
 from gradfix.codemods.rules.idle.consumers import Consumers, fails_on_none
 from gradfix.codemods.rules.idle.zeros import Zeros
 from gradfix.codemods.rules.reporting import locate, name_of, names_of
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 RULE = "none-gradient"
 _QUOTED_LENGTH = 50
@@ -101,6 +102,13 @@ class _Repair:
                 "Handle the None where it would crash, but leave it in what the optimizer gets. "
                 + _WHY_NOT_ZEROS
             )
+        try:
+            self._rewrite()
+        except NoFix:
+            self._complete = False
+
+    def _rewrite(self) -> None:
+        consumers = self._consumers
         pending = [*consumers.crashes, *consumers.later_crashes(), *consumers.warnings]
         pending = self._skip_updates(self._pass_on(pending))
         if consumers.zeros_would_train():

@@ -10,6 +10,7 @@ from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.accumulators import writes
 from gradfix.codemods.rules.idle.consumers import Consumers
+from gradfix.codemods.rules.rewriting import comprehensions, expressions
 
 _SUMS = frozenset({"sum", "add_n", "reduce_sum", "global_norm"})
 _KEEP_ZERO = (
@@ -63,11 +64,8 @@ def _takes_lists(call: ast.Call) -> bool:
 
 def _test(module: Module, operands: list[ast.expr], *, negate: bool = False) -> str:
     spelled = dict.fromkeys(editing.text_of(module, operand) for operand in operands)
-    return (
-        " and ".join(f"{name} is not None" for name in spelled)
-        if negate
-        else " or ".join(f"{name} is None" for name in spelled)
-    )
+    joiner, test = (" and ", "is not None") if negate else (" or ", "is None")
+    return joiner.join(expressions.fill(f"$0 {test}", name) for name in spelled)
 
 
 def _are_plain(operands: list[ast.expr]) -> bool:
@@ -89,12 +87,7 @@ def pass_on(consumers: Consumers, module: Module, element: ast.AST) -> list[Edit
     )
     if not isinstance(element, ast.expr) or binds or not _are_plain(operands):
         return None
-    start, end = editing.span(module, element)
-    opening = f"None if {_test(module, operands)} else "
-    parent = module.parents[element]
-    if isinstance(parent, (ast.IfExp, ast.BoolOp, ast.Compare, ast.Starred, ast.Subscript)):
-        return [editing.insert(module, start, f"({opening}"), editing.insert(module, end, ")")]
-    return [editing.insert(module, start, opening)]
+    return expressions.wrap(module, element, "None if $1 else $0", _test(module, operands))
 
 
 def sum_of_those_present(consumers: Consumers, use: Use) -> list[Edit] | None:
@@ -119,10 +112,10 @@ def sum_of_those_present(consumers: Consumers, use: Use) -> list[Edit] | None:
     spelled = [editing.text_of(module, term) for term in terms]
     test = " and ".join(f"{name} is None" for name in dict.fromkeys(spelled))
     edits = [
-        editing.replace(module, term, f"(0.0 if {name} is None else {name})")
+        expressions.replace(module, term, "0.0 if $0 is None else $0", name)
         for term, name in zip(terms, spelled, strict=True)
     ]
-    return [editing.insert(module, editing.span(module, element)[0], f"None if {test} else "), *edits]
+    return [*expressions.wrap(module, element, "None if $1 else $0", test), *edits]
 
 
 def guard(consumers: Consumers, module: Module, statement: ast.stmt) -> list[Edit] | None:
@@ -161,12 +154,9 @@ def leave_out(consumers: Consumers, use: Use) -> list[Edit] | None:
     operands = consumers.operands(use.site.syntax)
     if loop is None or not _are_plain(operands):
         return None
-    last = loop.generators[-1]
-    in_element = all(use.site.syntax not in ast.walk(generator) for generator in loop.generators)
-    end = editing.span(module, (last.ifs or [last.iter])[-1])[1]
-    if not in_element or ")" in module.document.text[end : editing.span(module, loop)[1] - 1]:
+    if any(use.site.syntax in ast.walk(generator) for generator in loop.generators):
         return None
-    return [editing.insert(module, end, f" if {_test(module, operands, negate=True)}")]
+    return [comprehensions.add_condition(module, loop, _test(module, operands, negate=True))]
 
 
 def drop_from_report(consumers: Consumers, use: Use, need_none: list[Site]) -> list[Edit] | None:

@@ -11,6 +11,7 @@ from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.flow.values import Seq, Value, alternatives
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.idle.consumers import Consumers
+from gradfix.codemods.rules.rewriting import calls, expressions
 
 _PURE_CALLS = frozenset({"list", "tuple", "values", "watched_variables", "flatten"})
 _SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, *mentions.COMPREHENSIONS)
@@ -58,6 +59,7 @@ class Zeros:
         self._statement = mentions.statement_of(self._module, self._call)
         self._sources = _argument(self._call, 1, "sources")
         self._tf, self._imports = editing.tensorflow_alias(self._module, self._call)
+        self._one_filled = f"{self._tf}.zeros_like($1) if $0 is None else $0"
         self._is_gradient = consumers.runs[0].style == "gradient"
 
     def for_all(self) -> list[Edit] | None:
@@ -93,26 +95,21 @@ class Zeros:
         zero = f"{self._tf}.UnconnectedGradients.ZERO"
         if present := _argument(call, 3 if self._is_gradient else 2, "unconnected_gradients"):
             return [editing.replace(module, present, zero)]
-        last = max([*call.args, *call.keywords], key=mentions.position)
-        end, closing = editing.span(module, last)[1], editing.span(module, call)[1] - 1
-        gap = module.document.text[end:closing]
-        code = "".join(line.partition("#")[0] for line in gap.split("\n"))
-        if ")" in code:  # The last argument is in brackets of its own.
-            comma = "" if code.rstrip().endswith(",") else ", "
-            return [editing.insert(module, closing, f"{comma}unconnected_gradients={zero}")]
-        if "\n" in gap and "," in gap.partition("\n")[0].partition("#")[0]:
-            line = f"{editing.indent_of(module, last)}unconnected_gradients={zero},\n"
-            return [editing.insert(module, editing.line_end(module, last), line)]
-        return [editing.insert(module, end, f", unconnected_gradients={zero}")]
+        return [calls.add_keyword(module, call, "unconnected_gradients", zero)]
+
+    def _filling(self, *, is_named: bool) -> str:
+        """A template, in which `$0` gives the gradients and `$1` the sources."""
+        tf, shapes = self._tf, [o for run in self._consumers.runs for o in alternatives(run.sources_value)]
+        if all(map(_is_single, shapes)) and is_named:
+            return self._one_filled
+        each = expressions.fill(self._one_filled, "g", "v")
+        if all(map(_is_flat, shapes)) and not self._may_need_tuple():
+            return f"[{each} for g, v in zip($0, $1)]"
+        return f"{tf}.nest.map_structure(lambda g, v: {each}, $0, $1)"
 
     def _filled(self, gradients: str, sources: str) -> str:
-        tf, shapes = self._tf, [o for run in self._consumers.runs for o in alternatives(run.sources_value)]
-        if all(map(_is_single, shapes)) and gradients.replace(".", "_").isidentifier():
-            return f"{tf}.zeros_like({sources}) if {gradients} is None else {gradients}"
-        each = f"{tf}.zeros_like(v) if g is None else g"
-        if all(map(_is_flat, shapes)) and not self._may_need_tuple():
-            return f"[{each} for g, v in zip({gradients}, {sources})]"
-        return f"{tf}.nest.map_structure(lambda g, v: {each}, {gradients}, {sources})"
+        is_named = gradients.replace(".", "_").isidentifier()
+        return expressions.fill(self._filling(is_named=is_named), gradients, sources)
 
     def _may_need_tuple(self) -> bool:
         """Gradients come in the sources' own kind of sequence, on which `tf.nest` and `+` insist."""
@@ -161,9 +158,7 @@ class Zeros:
             before = [f"{name} = {editing.text_of(module, call)}", f"{name} = {self._filled(name, spelled)}"]
             edits.append(editing.replace(module, call, name))
         else:
-            opening, _, closing = self._filled("\0", spelled).partition("\0")
-            start, end = editing.span(module, call)
-            edits += [editing.insert(module, start, opening), editing.insert(module, end, closing)]
+            edits += expressions.wrap(module, call, self._filling(is_named=False), spelled)
         return [editing.insert_before(module, statement, *before), *edits] if before else edits
 
     def _runs_first(self) -> bool:
@@ -258,10 +253,8 @@ class Zeros:
                 or not isinstance(getattr(operand, "ctx", None), ast.Load)
             ):
                 return None
-            name, parent = editing.text_of(module, operand), module.parents[operand]
-            filled = f"{self._tf}.zeros_like({_one_line(module, source)}) if {name} is None else {name}"
-            is_argument = isinstance(parent, (ast.Call, ast.keyword, ast.List))
-            edits.append(editing.replace(module, operand, filled if is_argument else f"({filled})"))
+            parts = editing.text_of(module, operand), _one_line(module, source)
+            edits.append(expressions.replace(module, operand, self._one_filled, *parts))
         return edits
 
     def _lists_behind(self, statement: ast.stmt) -> tuple[ast.stmt, list[ast.Name]]:
