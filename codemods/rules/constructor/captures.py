@@ -12,11 +12,12 @@ from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import Instance
 from gradfix.codemods.rules.constructor import keeping, meaning
 from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, is_attribute, names_in, walk_header
-from gradfix.codemods.rules.constructor.homes import NoFix
 from gradfix.codemods.rules.constructor.lifting import Capture
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.slicing import Slice
-from gradfix.codemods.rules.editing import operand, span, text_of
+from gradfix.codemods.rules.editing import text_of
+from gradfix.codemods.rules.rewriting import comprehensions, expressions
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 # With a leading underscore, these belong to Keras, `tf.Module` or TFP.
 _RESERVED = frozenset(
@@ -165,8 +166,8 @@ class Captures:
         self._taken.add(name)
         return name
 
-    def _guards(self, capture: Capture) -> list[str]:
-        """The tests of the conditional expressions around the value, innermost first."""
+    def _guards(self, capture: Capture) -> list[tuple[ast.expr, bool]]:
+        """The tests of the conditional expressions around the value, innermost first, and their outcomes."""
         key = self.body.key(capture.syntax)
         always_set = key and (
             key in self.body.parameters or None not in self.body.reaching(key, capture.statement)
@@ -174,15 +175,7 @@ class Captures:
         tests, inner = [], capture.syntax
         for outer in () if always_set or capture.is_pin else self.body.around(capture.syntax):
             if isinstance(outer, ast.IfExp) and inner is not outer.test:
-                test = text_of(self.home.module, outer.test)
-                test = (
-                    test
-                    if isinstance(outer.test, ast.Compare) and "\n" not in test
-                    else operand(self.home.module, outer.test)
-                )
-                tests.append(
-                    f"{{}} if {test} else None" if inner is outer.body else f"None if {test} else {{}}"
-                )
+                tests.append((outer.test, inner is outer.body))
             inner = outer  # type: ignore[assignment]
         return tests
 
@@ -193,13 +186,10 @@ class Captures:
             text = self.helper.call(module, syntax)
         if capture.item and not capture.loop:
             outer = next(o for o in self.body.around(syntax) if isinstance(o, COMPREHENSIONS))
-            element = outer.value if isinstance(outer, ast.DictComp) else outer.elt
-            start, end = span(module, element)[1], span(module, outer)[1] - 1
-            clauses = module.document.text[start:end].lstrip(")").rstrip()
-            text = f"[{text}{clauses}\n]" if "#" in clauses else f"[{text}{clauses}]"
-        for depth, guard in enumerate(self._guards(capture)):
-            head, _, tail = guard.partition("{}") if guard.startswith("{}") else guard.rpartition("{}")
-            text = f"{head}({text}){tail}" if depth else f"{head}{text}{tail}"
+            text = comprehensions.collect(text_of(module, outer), text)
+        for test, outcome in self._guards(capture):
+            template = "$0 if $1 else None" if outcome else "None if $1 else $0"
+            text = expressions.fill(template, text, text_of(module, test))
         return text
 
     def _judge(self, capture: Capture, anchor: ast.stmt) -> None:

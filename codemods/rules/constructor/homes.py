@@ -15,13 +15,10 @@ from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.paths import constructor_site
 from gradfix.codemods.flow.values import Class, Instance, Value, alternatives
 from gradfix.codemods.rules.constructor.body import Body
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 # These leave TensorFlow, but only to copy a value, so a variable can take the copy's place.
 PLAIN_COPIES = ("float", "array", "asarray", "float32")
-
-
-class NoFix(Exception):
-    """No rewrite is sure to be right. The message, if there is one, tells the user why."""
 
 
 @dataclass(eq=False)

@@ -14,10 +14,12 @@ from gradfix.codemods.flow.values import Seq
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, bound_by, header, is_attribute, names_in
-from gradfix.codemods.rules.constructor.homes import PLAIN_COPIES, Home, NoFix
+from gradfix.codemods.rules.constructor.homes import PLAIN_COPIES, Home
 from gradfix.codemods.rules.constructor.selection import Selection, is_getter
 from gradfix.codemods.rules.constructor.usage import Mention
-from gradfix.codemods.rules.editing import span, text_of
+from gradfix.codemods.rules.editing import text_of
+from gradfix.codemods.rules.rewriting import calls
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _NAME = "_keep_variable"
 _DOCSTRING = '"""Keep a variable as it is, so that gradients reach it. Convert anything else."""'
@@ -254,16 +256,10 @@ class Helper:
         """The conversion, through the helper."""
         assert isinstance(call, ast.Call)
         argument = converted(call)
-        holder = next((k for k in call.keywords if k.value is argument), argument)
-        assert argument is not None and holder is not None
-        convert, name = text_of(module, call.func), self._name(module)
-        first = min([*call.args, *call.keywords], key=lambda part: span(module, part))
-        value = f"{text_of(module, argument)}, {convert}"
-        if holder is first:
-            new = text.swapped(module, *span(module, call), {call.func: name, holder: value})
-            return text.realigned(text_of(module, call), new)
-        rest = [text_of(module, keyword) for keyword in call.keywords if keyword is not holder]
-        return f"{name}({', '.join([value, *rest])})"
+        assert argument is not None
+        return text.realigned(
+            text_of(module, call), calls.delegate(module, call, argument, self._name(module))
+        )
 
     def at_use(self, module: Module, call: ast.Call, kept: str) -> dict[ast.AST, str]:
         """The swaps that make the conversion read the kept value. `tf.constant` would cut it again."""
@@ -274,11 +270,9 @@ class Helper:
         if _op(module, call) != "constant":
             return {argument: kept}
         op, keyword = ("cast", "x") if dtype else ("convert_to_tensor", "value")
-        swaps: dict[ast.AST, str] = {call.func: f"{self.tensorflow(module, call)}.{op}"}
+        swaps: dict[ast.AST, str] = {call.func: f"{self.tensorflow(module, call)}.{op}", argument: kept}
         holder = module.parents[argument]
-        return swaps | (
-            {holder: f"{keyword}={kept}"} if isinstance(holder, ast.keyword) else {argument: kept}
-        )
+        return swaps | ({holder: keyword} if isinstance(holder, ast.keyword) else {})
 
 
 def is_in_helper(node: Node) -> bool:

@@ -14,9 +14,9 @@ from gradfix.codemods.rules.constructor.body import (
     is_attribute,
     names_in,
 )
-from gradfix.codemods.rules.constructor.homes import NoFix
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 @dataclass(eq=False)

@@ -11,11 +11,12 @@ from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import keeping, meaning, text
 from gradfix.codemods.rules.constructor.body import Key, header, is_attribute, parameters, walk_header
 from gradfix.codemods.rules.constructor.captures import Captures
-from gradfix.codemods.rules.constructor.homes import Home, NoFix
+from gradfix.codemods.rules.constructor.homes import Home
 from gradfix.codemods.rules.constructor.removal import Removal, removed
 from gradfix.codemods.rules.constructor.replay import Replay
 from gradfix.codemods.rules.constructor.selection import FORWARD, Selection
 from gradfix.codemods.rules.constructor.slicing import Slice
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 class Plan:

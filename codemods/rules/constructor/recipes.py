@@ -13,6 +13,7 @@ from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
+from gradfix.codemods.rules.rewriting import expressions
 
 
 def find(selection: Selection) -> dict[ast.expr, Edit]:
@@ -28,10 +29,8 @@ def find(selection: Selection) -> dict[ast.expr, Edit]:
     for function, sites in calls.items():
         last = function.body[-1]
         if isinstance(last, ast.Return) and last.value and _can_wait(selection, function, last, sites):
-            result = editing.text_of(home.module, last.value)
-            is_bare = isinstance(last.value, ast.Tuple) or not editing.stands_alone(result)
-            edit = editing.replace(
-                home.module, last.value, f"lambda: ({result})" if is_bare else f"lambda: {result}"
+            edit = expressions.replace(
+                home.module, last.value, "lambda: $0", editing.text_of(home.module, last.value)
             )
             recipes |= dict.fromkeys(sites, edit)
             selection.unsafe = True

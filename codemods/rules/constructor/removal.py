@@ -11,8 +11,9 @@ from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import Key, header, is_attribute, walk_header
 from gradfix.codemods.rules.constructor.captures import Captures
-from gradfix.codemods.rules.constructor.homes import NoFix
-from gradfix.codemods.rules.editing import indent_of, line_end, owns_lines, span
+from gradfix.codemods.rules.editing import indent_of, line_end, owns_lines
+from gradfix.codemods.rules.rewriting.expressions import substitute
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _COMPOUND = (ast.If, ast.For, ast.While, ast.With)
 
@@ -163,9 +164,7 @@ class Removal:
         for part in header(statement):
             for piece in [part] if hasattr(part, "lineno") else ast.iter_child_nodes(part):
                 if any(node in self.swaps for node in ast.walk(piece)):
-                    yield editing.replace(
-                        module, piece, text.swapped(module, *span(module, piece), self.swaps)
-                    )
+                    yield editing.replace(module, piece, substitute(module, piece, self.swaps))
         if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
             yield from self._block(getattr(statement, "body", []))
             yield from self._otherwise(statement)

@@ -10,10 +10,11 @@ from gradfix.codemods.findings import Fix
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.modules import Modules
 from gradfix.codemods.rules.constructor import keeping
-from gradfix.codemods.rules.constructor.homes import NoFix, could_carry_gradient, home_site, homes_of
+from gradfix.codemods.rules.constructor.homes import could_carry_gradient, home_site, homes_of
 from gradfix.codemods.rules.constructor.plan import Plan
 from gradfix.codemods.rules.constructor.selection import Selection
 from gradfix.codemods.rules.reporting import grouped, merged
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 @dataclass

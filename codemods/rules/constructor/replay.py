@@ -16,10 +16,12 @@ from gradfix.codemods.rules.constructor.body import (
     walk_header,
 )
 from gradfix.codemods.rules.constructor.captures import Captures, free_name
-from gradfix.codemods.rules.constructor.homes import NoFix
 from gradfix.codemods.rules.constructor.lifting import Capture
 from gradfix.codemods.rules.constructor.slicing import Step
-from gradfix.codemods.rules.editing import indent_of, reindent, span, stands_alone, text_of
+from gradfix.codemods.rules.editing import indent_of, reindent, stands_alone, text_of
+from gradfix.codemods.rules.rewriting import comprehensions
+from gradfix.codemods.rules.rewriting.expressions import as_return, fill, substitute
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 
 class Replay:
@@ -180,17 +182,13 @@ class Replay:
             f"{self.body.me}.{capture.attribute}",
         )
         if capture.is_zipped:
-            target, over = (
-                text.swapped(self.module, *span(self.module, p), self.swaps)
-                for p in (first.target, first.iter)
-            )
-            is_bare = isinstance(first.target, ast.Tuple) and not target.startswith("(")
-            self.swaps[first.target] = f"({target}), {item}" if is_bare else f"{target}, {item}"
-            self.swaps[first.iter] = f"zip({over}, {weights})"
+            target, over = (substitute(self.module, part, self.swaps) for part in (first.target, first.iter))
+            self.swaps[first.target] = fill("$0, $1", target, item)
+            self.swaps[first.iter] = fill("zip($0, $1)", over, weights)
         else:
-            start, end = span(self.module, outer)
-            opening = text.swapped(self.module, start, span(self.module, first.target)[0], self.swaps)
-            self.swaps[outer] = f"{opening}{item} in {weights}{self.module.document.text[end - 1]}"
+            self.swaps[outer] = comprehensions.run_over(
+                substitute(self.module, outer, self.swaps), item, weights
+            )
 
     def _in_own_dtype(self, reference: str, syntax: ast.AST) -> str:
         """Under mixed precision a weight reads as 16 bits in `call`, but did not in the constructor."""
@@ -292,7 +290,7 @@ class Replay:
         return lines
 
     def _expression(self, syntax: ast.AST, statement: ast.stmt, indent: str) -> str:
-        code = text.swapped(self.module, *span(self.module, syntax), self.swaps)
+        code = substitute(self.module, syntax, self.swaps)
         return self._shifted(code if stands_alone(code) else f"({code})", statement, indent)
 
     def _shifted(self, code: str, statement: ast.stmt, indent: str) -> str:
@@ -329,13 +327,9 @@ class Replay:
         return f"for {', '.join(lists.values())} in {over if len(lists) == 1 else f'zip({over})'}:"
 
     def _simple(self, statement: ast.stmt, indent: str) -> list[str]:
-        start, end = span(self.module, statement)
-        code = text.swapped(self.module, start, end, self.swaps)
+        code = substitute(self.module, statement, self.swaps)
         if self._returns and self.wanted[0] in self.body.writes[statement]:
-            assert isinstance(statement, (ast.Assign, ast.AnnAssign))
-            code = "return " + text.swapped(
-                self.module, text.value_start(self.module, statement), end, self.swaps
-            )
+            code = as_return(code)
         code = self._shifted(text.realigned(text_of(self.module, statement), code), statement, indent)
         return [
             indent

@@ -15,9 +15,10 @@ from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.modules import Modules
 from gradfix.codemods.rules.constructor import meaning
 from gradfix.codemods.rules.constructor.body import Key, header, is_attribute, walk_header
-from gradfix.codemods.rules.constructor.homes import Home, NoFix
+from gradfix.codemods.rules.constructor.homes import Home
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.usage import Mention, Relatives
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 FORWARD = ("call", "__call__")
 COPIES = ("convert_to_tensor", "constant", "cast", "identity", "read_value", "value", "copy")

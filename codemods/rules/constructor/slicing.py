@@ -17,11 +17,11 @@ from gradfix.codemods.rules.constructor.body import (
     is_attribute,
     walk_header,
 )
-from gradfix.codemods.rules.constructor.homes import NoFix
 from gradfix.codemods.rules.constructor.inputs import Inputs
 from gradfix.codemods.rules.constructor.lifting import Capture, Lifting
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
+from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _ONLY_FOR_MAKING = ("name_scope", "init_scope", "variable_scope", "scope", "control_dependencies")

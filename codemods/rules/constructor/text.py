@@ -1,39 +1,17 @@
-"""Source text with parts of it swapped, and the comments that belong to a statement."""
+"""The comments that belong to a statement, and the alignment of its lines."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 
 from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules.editing import ends_line, line_end, line_start, span, starts_line
 
-Swaps = Mapping[ast.AST, str]
 _STRING_OR_COMMENT = re.compile(r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
-
-
-def swapped(module: Module, start: int, end: int, swaps: Swaps) -> str:
-    """The text between two offsets. Where swaps nest, the outer one wins."""
-    text, pieces = module.document.text, []
-    places = sorted((*span(module, syntax), new) for syntax, new in swaps.items())
-    for low, high, new in sorted(places, key=lambda place: (place[0], -place[1])):
-        if start <= low and high <= end:
-            pieces += [text[start:low], new]
-            start = high
-    return "".join([*pieces, text[start:end]])
-
-
-def value_start(module: Module, statement: ast.Assign | ast.AnnAssign) -> int:
-    """Where the right-hand side begins, with any brackets around it."""
-    last = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.annotation
-    equals = re.compile(r"(?:[\s),\\]|#.*)*=[ \t]*")
-    match = equals.match(module.document.text, span(module, last)[1])
-    assert match
-    return match.end()
 
 
 def comments_start(module: Module, statement: ast.stmt) -> int:

@@ -15,12 +15,12 @@ from gradfix.codemods.findings import InputError
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.modules import Module, Modules, assignment_targets, statements_in
 from gradfix.codemods.flow.values import Instance, Namespace, Ref, Value
-from gradfix.codemods.rules.constructor.body import MUTATORS, parameters
+from gradfix.codemods.rules.constructor.body import MUTATORS
 from gradfix.codemods.rules.constructor.homes import Home
+from gradfix.codemods.rules.constructor.index import MIXED_PRECISION, index_of, method_on_self
 from gradfix.codemods.rules.editing import enclosing
 
 _FILES: weakref.WeakKeyDictionary[Modules, dict[Path, bytes]] = weakref.WeakKeyDictionary()
-_MIXED = rb"mixed_b?float16"
 
 
 @dataclass(eq=False)
@@ -85,11 +85,8 @@ class Relatives:
             visited.add(parent)
             for module in self._naming(parent.name, origin):
                 self._near[module.path] = module
-                statements = list(statements_in(module.tree.body, nested=True))
-                imports = (a for s in statements if isinstance(s, ast.ImportFrom) for a in s.names)
-                spellings = {parent.name, *(a.asname for a in imports if a.name == parent.name and a.asname)}
-                for cls in (s for s in statements if isinstance(s, ast.ClassDef) and s not in visited):
-                    if any(spellings.intersection(re.findall(r"\w+", ast.unparse(b))) for b in cls.bases):
+                for cls in index_of(module).heirs(parent.name):
+                    if cls not in visited:
                         self.classes[cls] = module
                         pending.append((cls, module))
                         self._add_mixins(cls, module)
@@ -128,14 +125,14 @@ class Relatives:
 
     @cached_property
     def uses_mixed_precision(self) -> bool:
-        if any(re.search(_MIXED, module.document.data) for module in self._near.values()):
+        if any(index_of(module).names_mixed_precision for module in self._near.values()):
             return True
-        policy = re.compile(rb"(?m)^[\w.]*set_(global|dtype)_policy\(.*" + _MIXED)
+        policy = re.compile(rb"(?m)^[\w.]*set_(global|dtype)_policy\(.*" + MIXED_PRECISION)
         return any(b"_policy(" in data and policy.search(data) for data in self._files.values())
 
     @cached_property
     def may_build_in_graph(self) -> bool:
-        traced = any(re.search(r"[@.]function\b", module.document.text) for module in self._near.values())
+        traced = any(index_of(module).traces for module in self._near.values())
         return traced or any(cut.request.style == "fit" for cut in self._cuts)
 
     def usage(self, name: str) -> Usage:
@@ -153,10 +150,10 @@ class Relatives:
         return self._usages[name]
 
     def _search(self, module: Module, name: str, usage: Usage) -> None:
-        for node in module.parents:
-            if isinstance(node, ast.Attribute) and node.attr == name:
+        for node in index_of(module).mentions(name, self.classes):
+            if isinstance(node, ast.Attribute):
                 self._note(module, node, node.value, usage, writes=_is_written(module, node))
-            elif isinstance(node, ast.Constant) and node.value == name:
+            else:
                 call = module.parents[node]
                 if isinstance(call, ast.Call) and call.args[1:2] == [node]:
                     verb = getattr(call.func, "id", "")
@@ -165,14 +162,11 @@ class Relatives:
                         self._note(module, call, call.args[0], usage, writes=True)
 
     def _note(self, module: Module, node: ast.expr, owner: ast.expr, usage: Usage, *, writes: bool) -> None:
-        method, cls = _method_around(module, node)
-        on_self = method is not None and [getattr(owner, "id", "")] == parameters(method.args)[:1]
-        if on_self and (cls not in self.classes or method is self._home.function):
+        method, cls = method_on_self(module, node, owner)
+        if method and (cls not in self.classes or method is self._home.function):
             return
-        if on_self or not self._is_stranger(owner):
-            (usage.writes if writes else usage.reads).append(
-                Mention(module, node, method if on_self else None)
-            )
+        if method or not self._is_stranger(owner):
+            (usage.writes if writes else usage.reads).append(Mention(module, node, method))
 
     def _is_stranger(self, owner: ast.expr) -> bool:
         """Whether the walk saw only objects of unrelated classes here."""
@@ -215,14 +209,6 @@ def _declarations(cls: ast.ClassDef, name: str) -> Iterator[ast.stmt]:
         binds = getattr(statement, "name", "") == name or (name in bound and not only_a_type)
         if binds or "__slots__" in bound:
             yield statement
-
-
-def _method_around(module: Module, syntax: ast.AST) -> tuple[ast.FunctionDef | None, ast.AST | None]:
-    while (parent := module.parents.get(syntax)) is not None:
-        if isinstance(parent, ast.ClassDef) and isinstance(syntax, ast.FunctionDef):
-            return syntax, parent
-        syntax = parent
-    return None, None
 
 
 def _is_written(module: Module, node: ast.AST) -> bool:
