@@ -30,7 +30,7 @@ def _arguments() -> argparse.Namespace:
         help="where the peers and the real code are installed",
     )
     parser.add_argument("--corpus", type=Path, metavar="DIR", help="an installed copy of packages.txt")
-    parser.add_argument("--quick", action="store_true", help="run each command once")
+    parser.add_argument("--quick", action="store_true", help="fewer repeats, for rougher figures")
     arguments = parser.parse_args()
     if arguments.corpus and not arguments.corpus.is_dir():
         parser.error(f"--corpus: {arguments.corpus} is not a folder")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.1
 _MEMORY_LINE = re.compile(r"^(Rss|Pss): +(\d+) kB", re.MULTILINE)
 # An installed tool has its bytecode, and the checks read plain text.
 _UNSET = ("PYTHONDONTWRITEBYTECODE", "FORCE_COLOR", "GITHUB_ACTIONS")
