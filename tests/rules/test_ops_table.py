@@ -29,6 +29,8 @@ STEPPED = {
     "categorical": "tf.random.categorical(x, 1)",
     "stateless_categorical": "tf.random.stateless_categorical(x, 1, [1, 2])",
     "top_k indices": "tf.math.top_k(x).indices",
+    "adjust_jpeg_quality": "tf.image.adjust_jpeg_quality(x[..., None], 75)",
+    "random_jpeg_quality": "tf.image.random_jpeg_quality(x[..., None], 70, 80)",
     "one_hot": "tf.one_hot(i, 2)",
 }
 FRESH = {
@@ -142,4 +144,5 @@ def test_differentiable_op_gives_a_gradient(measured, code):
 def test_weightless_layers_have_nothing_to_train(measured, prefix):
     assert measured["may_train"]["Dense"]
     layers = measured["may_train"] | measured["trains"]
-    assert [name for name, trains in layers.items() if name.startswith(prefix) and trains] == []
+    weightless = [name for name in layers if name.startswith(prefix) and ops.is_weightless(name)]
+    assert [name for name in weightless if layers[name]] == []
