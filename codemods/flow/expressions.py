@@ -32,6 +32,7 @@ from gradfix.codemods.flow.values import (
     constant,
 )
 
+_LONGEST_TEXT = 200
 _AS_THEY_ARE = frozenset({Node, Instance})
 
 
@@ -157,7 +158,8 @@ def _text(m: Machine, syntax: ast.JoinedStr) -> Value:
         isinstance(p, ast.FormattedValue) and (p.format_spec or p.conversion > 0) for p in syntax.values
     )
     if not formatted and all(isinstance(piece, Const) for piece in pieces):
-        return Const("".join(str(constant(piece)) for piece in pieces))
+        text = "".join(str(constant(piece)) for piece in pieces)
+        return Const(text) if len(text) < _LONGEST_TEXT else m.plain(syntax)
     return m.plain(syntax)
 
 

@@ -36,6 +36,7 @@ def mark_output(m: Machine, layer: Instance, result: Value, given: list[Value], 
 def _map_nodes(m: Machine, value: Value, change: Callable[[Node], Node]) -> Value:
     if isinstance(value, Node):
         return change(value)
+    m.spend(1)
     if isinstance(value, Seq):
         return Seq((_map_nodes(m, item, change) for item in value.items.values), value.items.exact)
     if isinstance(value, Items):

@@ -81,6 +81,7 @@ def _map_fn(m: Machine, call: Call) -> Value | None:
 
 def _flatten(m: Machine, call: Call) -> Value | None:
     def flat(value: Value) -> Items:
+        m.spend(1)
         if not isinstance(value, (Seq, Map)):
             return Items((value,), exact=branches.kinds(value) <= {Kind.TENSOR, Kind.VARIABLE})
         items = value.items if isinstance(value, Seq) else containers.values_of(value)
@@ -97,6 +98,7 @@ def _map_structure(m: Machine, call: Call) -> Value | None:
         return None
 
     def apply(structures: list[Value]) -> Value:
+        m.spend(1)
         first, at = structures[0], call.at
         if isinstance(first, Seq):
             rows = zip_items(m, [containers.iterate(m, structure, at) for structure in structures], call)

@@ -146,6 +146,7 @@ def request(
 
     def gradient_of(value: Value) -> Value:
         value = m.narrow(value)
+        m.spend(int(isinstance(value, Seq)))
         if isinstance(value, Seq):
             return Seq(map(gradient_of, value.items.values), value.items.exact)
         if isinstance(value, Items):

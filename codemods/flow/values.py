@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gradfix.codemods.flow.graph import Site
     from gradfix.codemods.flow.modules import Module
 
+_LONGEST_EXACT = 20_000
 Slots = dict[Any, "Value"]
 FunctionSyntax = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -52,6 +53,10 @@ class Items(Value):
 
     values: tuple[Value, ...] = ()
     exact: bool = True
+
+    def __post_init__(self) -> None:
+        if len(self.values) > _LONGEST_EXACT:  # A list that doubles on each line would fill the memory.
+            self.values, self.exact = tuple(dict.fromkeys(self.values)), False
 
 
 _serials = itertools.count(1)

@@ -6,7 +6,7 @@ import ast
 
 from gradfix.codemods.flow import names
 from gradfix.codemods.flow.graph import Effect, Kind, Node
-from gradfix.codemods.flow.machine import CONTENT, Machine, listed
+from gradfix.codemods.flow.machine import CONTENT, Machine, contents, listed
 from gradfix.codemods.flow.values import NONE, Call, Const, Items, Ref, Seq, Value, constant, is_none
 
 _DTYPES = ("float", "bfloat", "int", "uint", "bool", "complex")
@@ -28,7 +28,9 @@ def inferred_dtype(value: Value | None) -> str | None:
     if isinstance(value, Const):
         return {bool: "bool", int: "int32", float: "float32"}.get(type(value.value))
     if isinstance(value, Seq):
-        found = {inferred_dtype(item) for item in value.items.values}
+        found = {
+            inferred_dtype(item) for item in contents([value], objects=False) if not isinstance(item, Seq)
+        }
         return "float32" if found == {"int32", "float32"} else found.pop() if len(found) == 1 else None
     return value.dtype if isinstance(value, Node) and value.attribute != "dtype" else None
 

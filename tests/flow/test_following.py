@@ -43,7 +43,9 @@ SNIPPETS = {
     "dict": taped("", "parts = {'a': CUT(w * x), 'b': x}\nloss = sum(v for v in parts.values())"),
     "dict key": taped("", "parts = {'a': CUT(w * x), 'b': w}\nloss = parts['a']"),
     "unpacking": taped("", "first, *rest = [w * 2, CUT(w * x), x]\nloss = rest[0]"),
-    "star arguments": taped("def f(*a, **k):\n    return a[1] + k['z']", "loss = f(*[w, CUT(w * x)], **{'z': x})"),
+    "star arguments": taped(
+        "def f(*a, **k):\n    return a[1] + k['z']", "loss = f(*[w, CUT(w * x)], **{'z': x})"
+    ),
     "closure": taped("def make(v):\n    return lambda t: CUT(t * v)\nf = make(w)", "loss = f(x)"),
     "nonlocal": taped(
         "def f():\n    total = 0.0\n    def add(t):\n        nonlocal total\n        total += CUT(t)\n"
@@ -52,7 +54,9 @@ SNIPPETS = {
     ),
     "global": taped("def f():\n    global loss\n    loss = CUT(w * x)", "f()"),
     "partial": taped("def f(a, b):\n    return CUT(a * b)\ng = functools.partial(f, b=w)", "loss = g(x)"),
-    "generator": taped("def f():\n    for i in range(2):\n        yield CUT(w * i)\ng = f()", "loss = sum(g)"),
+    "generator": taped(
+        "def f():\n    for i in range(2):\n        yield CUT(w * i)\ng = f()", "loss = sum(g)"
+    ),
     "lazy comprehension": taped("terms = (CUT(w * t) for t in [1.0, 2.0])", "loss = sum(terms)"),
     "while": taped("", "i, loss = 0, 0.0\nwhile i < 3:\n    loss = loss + CUT(w * x)\n    i += 1"),
     "carried": taped("", "a = loss = x\nfor i in range(100):\n    loss, a = a, CUT(w * x)"),
@@ -64,7 +68,8 @@ SNIPPETS = {
     "namedtuple": taped("Pair = collections.namedtuple('Pair', 'a b')", "loss = Pair(w, b=CUT(w * x)).b"),
     "dataclass": taped("@dataclasses.dataclass\nclass Box:\n    a: object", "loss = Box(CUT(w * x)).a"),
     "property": taped(
-        "class A:\n    @property\n    def v(self):\n        return CUT(w * x)\nclass B(A):\n    pass", "loss = B().v"
+        "class A:\n    @property\n    def v(self):\n        return CUT(w * x)\nclass B(A):\n    pass",
+        "loss = B().v",
     ),
     "super": taped(
         "class A:\n    def f(self, t):\n        return CUT(t)\nclass B(A):\n    def f(self, t):\n"
@@ -83,10 +88,14 @@ SNIPPETS = {
         "loss = f(x)",
     ),
     "cond": taped("", "loss = tf.cond(x[0, 0] > 0, lambda: CUT(w * x), lambda: x)"),
-    "while_loop": taped("", "_, loss = tf.while_loop(lambda i, t: i < 2, lambda i, t: (i + 1, CUT(t * w)), [0, x])"),
+    "while_loop": taped(
+        "", "_, loss = tf.while_loop(lambda i, t: i < 2, lambda i, t: (i + 1, CUT(t * w)), [0, x])"
+    ),
     "map_fn": taped("", "loss = tf.map_fn(lambda row: CUT(row * w), x)"),
     "scan": taped("", "loss = tf.scan(lambda a, row: a + CUT(row * w), x)"),
-    "TensorArray": taped("", "rows = tf.TensorArray(tf.float32, 1).write(0, CUT(w * x))\nloss = rows.stack()"),
+    "TensorArray": taped(
+        "", "rows = tf.TensorArray(tf.float32, 1).write(0, CUT(w * x))\nloss = rows.stack()"
+    ),
     "nest": taped("", "loss = tf.nest.flatten(tf.nest.map_structure(lambda t: CUT(t * x), {'a': w}))"),
     "backend": taped("", "loss = K.mean(K.square(CUT(w * x)))"),
     "persistent attribute tape": """
@@ -129,10 +138,15 @@ for a, b in tf.data.Dataset.from_tensor_slices((x, y)).batch(1):
         loss = CUT(a * w) - b
     tape.gradient(loss, a)
 """,
-    "sequential": of_model(CUT_LAYER + "model = keras.Sequential([layers.Dense(2), Middle(), layers.Dense(1)])"),
-    "sequential add": of_model(CUT_LAYER + "model = keras.Sequential()\nmodel.add(layers.Dense(2))\nmodel.add(Middle())"),
+    "sequential": of_model(
+        CUT_LAYER + "model = keras.Sequential([layers.Dense(2), Middle(), layers.Dense(1)])"
+    ),
+    "sequential add": of_model(
+        CUT_LAYER + "model = keras.Sequential()\nmodel.add(layers.Dense(2))\nmodel.add(Middle())"
+    ),
     "functional": of_model(
-        CUT_LAYER + "i = keras.Input((2,))\nh = Middle()(layers.Dense(2)(i))\nmodel = keras.Model(i, layers.Dense(1)(h))"
+        CUT_LAYER
+        + "i = keras.Input((2,))\nh = Middle()(layers.Dense(2)(i))\nmodel = keras.Model(i, layers.Dense(1)(h))"
     ),
     "two inputs": of_model(
         CUT_LAYER + "a, b = keras.Input((2,)), keras.Input((2,))\n"
@@ -182,7 +196,8 @@ model = keras.Sequential([Penalised(), layers.Dense(1)])
         "model.trainable_variables",
     ),
     "fit with a loss function": fitted(
-        "def error(t, p):\n    return tf.abs(t - CUT(p))\nmodel = keras.Sequential([layers.Dense(1)])", "error"
+        "def error(t, p):\n    return tf.abs(t - CUT(p))\nmodel = keras.Sequential([layers.Dense(1)])",
+        "error",
     ),
     "fit with a loss class": fitted(
         "class Error(keras.losses.Loss):\n    def call(self, t, p):\n        return tf.abs(t - CUT(p))\n"
