@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import itertools
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding, Fix
@@ -15,7 +14,7 @@ from gradfix.codemods.rules.accumulators.accumulator import Accumulator, Plan
 from gradfix.codemods.rules.accumulators.local_copy import LocalCopy
 from gradfix.codemods.rules.accumulators.rebinding import Rebinding
 from gradfix.codemods.rules.reporting import finding, grouped, merged
-from gradfix.codemods.rules.rewriting.snippet import NoFix
+from gradfix.codemods.rules.rewriting.snippet import NoFix, overlap
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
@@ -65,10 +64,7 @@ def _joined(plans: list[Plan | None], *, guessed: bool) -> Fix | None:
     """All or nothing: to repair only some would turn a missing gradient into a wrong one."""
     ready = [plan for plan in plans if plan]
     edits = tuple(dict.fromkeys(edit for plan in ready for edit in plan.edits))
-    ordered = sorted(edits)
-    if len(ready) < len(plans) or any(
-        a.path == b.path and a.end > b.start for a, b in itertools.pairwise(ordered)
-    ):
+    if len(ready) < len(plans) or overlap(edits):
         return None
     safe = all(plan.safe for plan in ready) and not guessed
     return Fix("Use tensor arithmetic", "safe" if safe else "unsafe", edits)

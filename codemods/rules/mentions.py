@@ -14,6 +14,7 @@ from gradfix.codemods.flow.modules import Module, Modules, statements_in
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, *COMPREHENSIONS)
 _SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, *COMPREHENSIONS)
 
 
@@ -42,6 +43,16 @@ def position(syntax: ast.AST) -> tuple[int, int]:
 def word(syntax: ast.AST) -> str:
     """A name, or the last part of a dotted one."""
     return syntax.id if isinstance(syntax, ast.Name) else getattr(syntax, "attr", "")
+
+
+def callee_word(syntax: ast.AST | None) -> str:
+    """The last word of what a call calls."""
+    return word(syntax.func) if isinstance(syntax, ast.Call) else ""
+
+
+def given(call: ast.Call) -> list[ast.expr]:
+    """Every argument's value, with or without a keyword."""
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
@@ -147,10 +158,10 @@ def parameter_for(
     """The parameter that receives this argument. A `bound` method's first one is not in the call."""
     signature = function.args
     positional = [parameter.arg for parameter in signature.posonlyargs + signature.args][bound:]
-    for index, given in enumerate(call.args):
-        if isinstance(given, ast.Starred) or index >= len(positional):
+    for index, item in enumerate(call.args):
+        if isinstance(item, ast.Starred) or index >= len(positional):
             break
-        if given is argument:
+        if item is argument:
             return positional[index]
     name = next((keyword.arg for keyword in call.keywords if keyword.value is argument), None)
     return name if name in positional + [parameter.arg for parameter in signature.kwonlyargs] else None

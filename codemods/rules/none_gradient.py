@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Edit, Finding, Fix, Related
@@ -15,7 +14,7 @@ from gradfix.codemods.rules.idle import skipping
 from gradfix.codemods.rules.idle.consumers import Consumers, fails_on_none
 from gradfix.codemods.rules.idle.zeros import Zeros
 from gradfix.codemods.rules.reporting import locate, name_of, names_of
-from gradfix.codemods.rules.rewriting.snippet import NoFix
+from gradfix.codemods.rules.rewriting.snippet import NoFix, overlap
 
 RULE = "none-gradient"
 _QUOTED_LENGTH = 50
@@ -120,12 +119,9 @@ class _Repair:
 
     def fix(self) -> Fix | None:
         edits = tuple(dict.fromkeys(self._edits))
-        overlap = any(a.path == b.path and a.end > b.start for a, b in itertools.pairwise(sorted(edits)))
-        return (
-            Fix(self._title, "safe" if self._safe else "unsafe", edits)
-            if self._complete and not overlap
-            else None
-        )
+        if not self._complete or overlap(edits):
+            return None
+        return Fix(self._title, "safe" if self._safe else "unsafe", edits)
 
     def _add(self, edits: list[Edit] | None) -> None:
         self._edits += edits or []

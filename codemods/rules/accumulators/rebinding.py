@@ -138,7 +138,7 @@ class Rebinding:
     def _gives_tensor(self, module: Module, target: ast.expr, value: ast.expr | None) -> bool:
         if isinstance(value, ast.Call):
             write = writes.parse(module, value)
-            given = [write.place] if write else [*value.args, *(keyword.value for keyword in value.keywords)]
+            given = [write.place] if write else mentions.given(value)
             is_op = (
                 mentions.library_name(module, value.func).startswith("tf.")
                 and mentions.word(value.func).islower()
@@ -261,7 +261,7 @@ class Rebinding:
                     if not (isinstance(call, ast.Call) and call.func is node):
                         raise NoFix
                     bound = mentions.is_bound(module, function)
-                    given = [*call.args, *(keyword.value for keyword in call.keywords)]
+                    given = mentions.given(call)
                     by_name = {
                         mentions.parameter_for(call, item, function, bound=bound): item for item in given
                     }

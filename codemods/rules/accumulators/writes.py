@@ -20,7 +20,6 @@ _FUNCTIONS = {
     "keras.backend.update_add": "+",
     "keras.backend.update_sub": "-",
 }
-_SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, *mentions.COMPREHENSIONS)
 _MAKES_A_TENSOR = frozenset(
     {"zeros", "ones", "zeros_like", "ones_like", "fill", "constant", "cast", "eye", "normal", "uniform"}
 )
@@ -46,7 +45,7 @@ class Write:
 
     @property
     def clears(self) -> bool:
-        made_by = mentions.word(self.value.func) if isinstance(self.value, ast.Call) else ""
+        made_by = mentions.callee_word(self.value)
         return not self.operator and (_is_zero(self.value) or made_by in ("zeros", "zeros_like"))
 
     @property
@@ -54,7 +53,7 @@ class Write:
         """Whether the new value owes nothing to the old."""
         if self.operator:
             return False
-        blank = isinstance(self.value, ast.Call) and mentions.word(self.value.func).endswith("_like")
+        blank = mentions.callee_word(self.value).endswith("_like")
         place, parents = ast.unparse(self.place), self.module.parents
         return blank or not any(
             isinstance(node, type(self.place))
@@ -189,7 +188,7 @@ def _confirm_movable(write: Write) -> None:
         raise NoFix
     inside = set(ast.walk(write.call))
     for node in ast.walk(statement):
-        if node in around and isinstance(node, _SOMETIMES_RUN):
+        if node in around and isinstance(node, mentions.SOMETIMES_RUN):
             raise NoFix
         if node not in inside and node not in around and isinstance(node, ast.expr):
             earlier_call = isinstance(node, ast.Call) and mentions.position(node) < mentions.position(

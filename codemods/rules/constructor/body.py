@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from gradfix.codemods.flow.modules import Module, assignment_targets, statements_in
 from gradfix.codemods.rules.editing import block_of
+from gradfix.codemods.rules.mentions import COMPREHENSIONS
 
 # A local's name, or an attribute of `self` with a leading dot.
 Key = str
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
 LOOPS = (ast.For, ast.While)
 MUTATORS = ("append", "extend", "insert", "update", "setdefault", "pop", "remove", "clear", "reverse", "sort")

@@ -11,11 +11,12 @@ from gradfix.codemods.flow.graph import Kind, Node
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import Instance
 from gradfix.codemods.rules.constructor import keeping, meaning
-from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, is_attribute, names_in, walk_header
+from gradfix.codemods.rules.constructor.body import is_attribute, names_in, walk_header
 from gradfix.codemods.rules.constructor.lifting import Capture
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.slicing import Slice
 from gradfix.codemods.rules.editing import text_of
+from gradfix.codemods.rules.mentions import COMPREHENSIONS, callee_word
 from gradfix.codemods.rules.rewriting import comprehensions, expressions
 from gradfix.codemods.rules.rewriting.snippet import NoFix
 
@@ -215,7 +216,7 @@ class Captures:
                 capture.statement in self.unchanged and len(body.later(holders[0], capture.statement)) == 1
             )
             renamed = bool(holders) and not stays
-            is_known = value is not None or meaning.callee_word(capture.syntax) == "add_weight"
+            is_known = value is not None or callee_word(capture.syntax) == "add_weight"
             self.selection.unsafe |= renamed or not is_known
 
     def reference(self, capture: Capture) -> str:

@@ -15,6 +15,7 @@ from gradfix.codemods.rules.constructor.body import (
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
 from gradfix.codemods.rules.editing import enclosing
+from gradfix.codemods.rules.mentions import callee_word
 
 
 class Inputs:
@@ -66,11 +67,7 @@ class Inputs:
         if value is None or any(map(is_attribute, self.body.writes[write])):
             return False
         kinds = set(meaning.calls_in(self.home, value))
-        if (
-            selection.is_frozen(write)
-            or Call.RANDOM in kinds
-            or meaning.callee_word(value) == "stop_gradient"
-        ):
+        if selection.is_frozen(write) or Call.RANDOM in kinds or callee_word(value) == "stop_gradient":
             selection.unsafe = True
             return False
         is_literal = isinstance(value, ast.Constant) and all(

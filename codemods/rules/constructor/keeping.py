@@ -13,11 +13,12 @@ from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.values import Seq
 from gradfix.codemods.rules import editing
 from gradfix.codemods.rules.constructor import meaning, text
-from gradfix.codemods.rules.constructor.body import COMPREHENSIONS, bound_by, header, is_attribute, names_in
+from gradfix.codemods.rules.constructor.body import bound_by, header, is_attribute, names_in
 from gradfix.codemods.rules.constructor.homes import PLAIN_COPIES, Home
 from gradfix.codemods.rules.constructor.selection import Selection, is_getter
 from gradfix.codemods.rules.constructor.usage import Mention
 from gradfix.codemods.rules.editing import text_of
+from gradfix.codemods.rules.mentions import COMPREHENSIONS, callee_word
 from gradfix.codemods.rules.rewriting import calls
 from gradfix.codemods.rules.rewriting.snippet import NoFix
 
@@ -125,7 +126,7 @@ def can_be_swapped(selection: Selection, call: ast.Call) -> bool:
 
 def _passes_on(outer: ast.AST) -> bool:
     if isinstance(outer, ast.Call):
-        return meaning.callee_word(outer) in ("append", "dict", "__init__")
+        return callee_word(outer) in ("append", "dict", "__init__")
     containers = (ast.IfExp, ast.List, ast.Tuple, ast.Dict, ast.keyword, *COMPREHENSIONS)
     return isinstance(outer, (*containers, ast.Assign, ast.AnnAssign, ast.Expr))
 
@@ -206,7 +207,7 @@ def _needs_tensor(module: Module, read: ast.AST) -> bool:
         )
         return parent.attr not in ("shape", "numpy") and not is_plain_dtype
     if isinstance(parent, ast.Call):
-        is_initializer = meaning.callee_word(parent) in ("Constant", "constant_initializer")
+        is_initializer = callee_word(parent) in ("Constant", "constant_initializer")
         return is_initializer or getattr(parent.func, "id", "") in (
             "len",
             "isinstance",

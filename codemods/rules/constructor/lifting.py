@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from gradfix.codemods.rules.constructor import meaning
 from gradfix.codemods.rules.constructor.body import (
-    COMPREHENSIONS,
     Key,
     bound_by,
     header,
@@ -16,6 +15,7 @@ from gradfix.codemods.rules.constructor.body import (
 )
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
+from gradfix.codemods.rules.mentions import COMPREHENSIONS
 from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 

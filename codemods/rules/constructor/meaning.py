@@ -98,12 +98,6 @@ def held(home: Home, syntax: ast.AST) -> Value | None:
     return owner.slots.get(vars(syntax)["attr"]) if isinstance(owner, Instance) else None
 
 
-def callee_word(syntax: ast.AST | None) -> str:
-    """The last word of what a call calls."""
-    function = syntax.func if isinstance(syntax, ast.Call) else None
-    return str(getattr(function, "attr", "") or getattr(function, "id", ""))
-
-
 def member(lineage: list[Class], name: str) -> tuple[Module, ast.FunctionDef] | None:
     for cls in lineage:
         for statement in cls.syntax.body:

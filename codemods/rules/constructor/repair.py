@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,7 +13,7 @@ from gradfix.codemods.rules.constructor.homes import could_carry_gradient, home_
 from gradfix.codemods.rules.constructor.plan import Plan
 from gradfix.codemods.rules.constructor.selection import Selection
 from gradfix.codemods.rules.reporting import grouped, merged
-from gradfix.codemods.rules.rewriting.snippet import NoFix
+from gradfix.codemods.rules.rewriting.snippet import NoFix, overlap
 
 
 @dataclass
@@ -81,8 +80,7 @@ def _attempt(modules: Modules, cuts: list[Cut], *, trust_weights: bool) -> Repai
     except NoFix as refusal:
         return Repair(obstacle=str(refusal))
     edits = [*helper.edits(), *edits]
-    places = sorted((edit.path, edit.start, edit.end) for edit in edits)
-    if not edits or any(a[0] == b[0] and a[2] > b[1] for a, b in itertools.pairwise(places)):
+    if not edits or overlap(edits):
         return Repair()
     moved = [f"`self{key}`" for plan in plans for key in plan.selection.moved]
     host = plans[0].host.name if plans[0].host else ""

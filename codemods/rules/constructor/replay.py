@@ -9,7 +9,6 @@ import keyword
 from gradfix.codemods.flow.graph import Node
 from gradfix.codemods.rules.constructor import meaning, text
 from gradfix.codemods.rules.constructor.body import (
-    COMPREHENSIONS,
     Key,
     is_attribute,
     names_in,
@@ -19,6 +18,7 @@ from gradfix.codemods.rules.constructor.captures import Captures, free_name
 from gradfix.codemods.rules.constructor.lifting import Capture
 from gradfix.codemods.rules.constructor.slicing import Step
 from gradfix.codemods.rules.editing import indent_of, reindent, stands_alone, text_of
+from gradfix.codemods.rules.mentions import COMPREHENSIONS
 from gradfix.codemods.rules.rewriting import comprehensions
 from gradfix.codemods.rules.rewriting.expressions import as_return, fill, substitute
 from gradfix.codemods.rules.rewriting.snippet import NoFix

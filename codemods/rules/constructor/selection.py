@@ -18,6 +18,7 @@ from gradfix.codemods.rules.constructor.body import Key, header, is_attribute, w
 from gradfix.codemods.rules.constructor.homes import Home
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.usage import Mention, Relatives
+from gradfix.codemods.rules.mentions import callee_word
 from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 FORWARD = ("call", "__call__")
@@ -63,7 +64,7 @@ class Selection:
 
     def _derives_from_argument(self, statement: ast.stmt) -> bool:
         value = getattr(statement, "value", None)
-        if not value or meaning.callee_word(value) in COPIES:
+        if not value or callee_word(value) in COPIES:
             return False
         computes = isinstance(
             value, (ast.BinOp, ast.UnaryOp, ast.Subscript)

@@ -21,6 +21,7 @@ from gradfix.codemods.rules.constructor.inputs import Inputs
 from gradfix.codemods.rules.constructor.lifting import Capture, Lifting
 from gradfix.codemods.rules.constructor.meaning import Call
 from gradfix.codemods.rules.constructor.selection import Selection
+from gradfix.codemods.rules.mentions import callee_word
 from gradfix.codemods.rules.rewriting.snippet import NoFix
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -102,7 +103,7 @@ class Slice:
         if isinstance(statement, ast.Expr):
             return getattr(getattr(statement.value, "func", None), "attr", "") in MUTATORS
         if isinstance(statement, ast.With):
-            managers = (meaning.callee_word(i.context_expr) for i in statement.items if not i.optional_vars)
+            managers = (callee_word(i.context_expr) for i in statement.items if not i.optional_vars)
             return list(managers) == ["device"] * len(statement.items)
         stores_elsewhere = any(
             isinstance(target, ast.Attribute) and not self.body.key(target)
@@ -122,7 +123,7 @@ class Slice:
     def _only_guards_making(self, holder: ast.stmt) -> bool:
         """A name scope, or a test that lets the constructor do its work only once."""
         if isinstance(holder, ast.With):
-            return all(meaning.callee_word(item.context_expr) in _ONLY_FOR_MAKING for item in holder.items)
+            return all(callee_word(item.context_expr) in _ONLY_FOR_MAKING for item in holder.items)
         if not isinstance(holder, ast.If) or holder.orelse or self.body.is_elif(holder):
             return False
         asked = {key for key, _ in self.body.reads(holder.test) if is_attribute(key)}
@@ -160,13 +161,13 @@ class Slice:
         if not isinstance(syntax, ast.Call):
             return False
         kind = meaning.kind_of(self.home, syntax)
-        if meaning.callee_word(syntax) in MUTATORS and self.home.module.parents[syntax] is step.statement:
+        if callee_word(syntax) in MUTATORS and self.home.module.parents[syntax] is step.statement:
             return False
         if keeping.leaves_tensorflow(self.home.lost.get(syntax, [])):
             raise NoFix("it passes through NumPy or a Python number")
         if kind is Call.RANDOM:
             raise NoFix("it draws random numbers, and only you know whether each step should draw new ones")
-        if syntax in self.home.frozen or meaning.callee_word(syntax) in ("stop_gradient", "numpy"):
+        if syntax in self.home.frozen or callee_word(syntax) in ("stop_gradient", "numpy"):
             self.selection.unsafe |= self.selection.holds_weight(syntax, step.statement)
             if kind is not Call.TENSOR:
                 return True
@@ -188,7 +189,7 @@ class Slice:
     def _is_lost(self, syntax: ast.expr, step: Step, *, arguments: bool = True) -> bool:
         if not self.home.lost.keys().isdisjoint(ast.walk(syntax)):
             return True
-        makes_variable = meaning.callee_word(syntax).lower().endswith(("variable", "add_weight"))
+        makes_variable = callee_word(syntax).lower().endswith(("variable", "add_weight"))
         if arguments or makes_variable:
             return False
         reads = self.body.reads(syntax)
@@ -235,8 +236,7 @@ class Slice:
             write and self._recomputes(write, statement) for write in writes
         ) and key not in self.body.writes[statement].keys() - self._sets(statement):
             if any(
-                meaning.callee_word(v := getattr(w, "value", None)) in _ITERATORS
-                or isinstance(v, ast.GeneratorExp)
+                callee_word(v := getattr(w, "value", None)) in _ITERATORS or isinstance(v, ast.GeneratorExp)
                 for w in writes
             ):
                 raise NoFix(f"`{key}` can be run through only once")
@@ -262,7 +262,7 @@ class Slice:
 
     def _is_part_of_container(self, key: Key, write: ast.stmt) -> bool:
         value = getattr(write, "value", None)
-        is_display = isinstance(value, (ast.List, ast.Dict, ast.Constant)) or meaning.callee_word(value) in (
+        is_display = isinstance(value, (ast.List, ast.Dict, ast.Constant)) or callee_word(value) in (
             "list",
             "dict",
         )

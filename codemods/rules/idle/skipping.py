@@ -32,7 +32,7 @@ _BUILDS_A_LIST = frozenset({"append", "extend", "insert"})
 def outermost_call(consumers: Consumers, site: Site) -> Site:
     """A helper that takes one gradient and returns the new one is skipped as a whole."""
     while (caller := site.frame.caller) and isinstance(call := caller.syntax, ast.Call):
-        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        given = mentions.given(call)
         if not any(map(consumers.may_be_none, given)) or set(consumers.values_of(call)).isdisjoint(
             consumers.on_the_way
         ):

@@ -14,7 +14,6 @@ from gradfix.codemods.rules.idle.consumers import Consumers
 from gradfix.codemods.rules.rewriting import calls, expressions
 
 _PURE_CALLS = frozenset({"list", "tuple", "values", "watched_variables", "flatten"})
-_SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, *mentions.COMPREHENSIONS)
 
 
 def _argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
@@ -169,7 +168,7 @@ class Zeros:
         if not (simple or (isinstance(statement, ast.For) and statement.iter in around)):
             return False
         return not any(
-            isinstance(node, _SOMETIMES_RUN)
+            isinstance(node, mentions.SOMETIMES_RUN)
             if node in around
             else isinstance(node, ast.Call) and mentions.position(node) < mentions.position(call)
             for node in ast.walk(statement)

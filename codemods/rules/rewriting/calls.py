@@ -8,7 +8,7 @@ from gradfix.codemods.findings import Edit
 from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, mentions
 from gradfix.codemods.rules.rewriting.expressions import KEPT, around, binding_of, build
-from gradfix.codemods.rules.rewriting.snippet import Snippet, cst, parse, render
+from gradfix.codemods.rules.rewriting.snippet import NoFix, Snippet, cst, parse, render
 
 
 def _keyword(name: str, value: str) -> cst.Arg:
@@ -36,26 +36,27 @@ def add_keyword(module: Module, call: ast.Call, name: str, value: str) -> Edit:
     old = cst.ensure_type(snippet.find(call), cst.Call)
     *others, last = old.args
     (added,), gap = _spaced([_keyword(name, value)], [last]), _gap_after(last)
-    separator: cst.BaseParenthesizableWhitespace = cst.SimpleWhitespace(" ")
+    comma = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
     if isinstance(last.comma, cst.Comma) and isinstance(gap, cst.ParenthesizedWhitespace):
         indent = editing.indent_of(module, max([*call.args, *call.keywords], key=mentions.position))
         separator = gap.with_changes(empty_lines=(), indent=False, last_line=cst.SimpleWhitespace(indent))
+        comma = last.comma.with_changes(whitespace_after=separator)
         closing = gap.with_changes(first_line=cst.TrailingWhitespace())
         added = _keyword(name, value).with_changes(comma=cst.Comma(whitespace_after=closing))
-    last = last.with_changes(
-        comma=cst.Comma(whitespace_after=separator), whitespace_after_arg=cst.SimpleWhitespace("")
-    )
+    last = last.with_changes(comma=comma, whitespace_after_arg=cst.SimpleWhitespace(""))
     return snippet.edit(old, old.with_changes(args=[*others, last, added]))
 
 
 def delegate(module: Module, call: ast.Call, argument: ast.expr, helper: str) -> str:
     """`f(x, y)` as `helper(x, f, y)`, wherever and under whatever keyword `x` was given."""
     old = cst.ensure_type(parse(editing.text_of(module, call)), cst.Call)
-    given = sorted([*call.args, *(keyword.value for keyword in call.keywords)], key=mentions.position)
+    given = sorted(mentions.given(call), key=mentions.position)
     others = list(old.args)
-    first = cst.Arg(others.pop(given.index(argument)).value)
+    first = others.pop(given.index(argument))
+    if isinstance(first.equal, cst.AssignEqual) and "#" in render(first.equal):
+        raise NoFix("a comment inside the argument would be lost")
     rest = _spaced([cst.Arg(old.func), *others], list(old.args))
-    return render(old.with_changes(func=cst.Name(helper), args=[first, *rest]))
+    return render(old.with_changes(func=cst.Name(helper), args=[cst.Arg(first.value), *rest]))
 
 
 def unwrap(

@@ -18,10 +18,14 @@ def add_condition(module: Module, comprehension: ast.expr, test: str) -> Edit:
     return snippet.edit(last, last.with_changes(ifs=[*last.ifs, cst.CompIf(parse(test))]))
 
 
-def run_over(comprehension: str, target: str, items: str) -> str:
+def _gap_before(clause: cst.CompFor) -> cst.BaseParenthesizableWhitespace:
+    return clause.whitespace_before if render(clause.whitespace_before) else cst.SimpleWhitespace(" ")
+
+
+def run_over(comprehension: str, name: str, items: str) -> str:
     """The same element, with one plain clause in place of all that it had."""
     old = cast("cst.BaseComp", parse(comprehension))
-    clause = old.for_in.with_changes(target=parse(target), iter=parse(items), ifs=(), inner_for_in=None)
+    clause = cst.CompFor(cst.Name(name), parse(items), whitespace_before=_gap_before(old.for_in))
     return render(old.with_changes(for_in=clause))
 
 
@@ -30,6 +34,5 @@ def collect(comprehension: str, element: str) -> str:
     old = cast("cst.BaseComp", parse(comprehension))
     closing = getattr(old, "rbracket", None) or getattr(old, "rbrace", None) or old.rpar[0]
     gap = closing.whitespace_before if "#" in render(closing) else cst.SimpleWhitespace("")
-    clause = old.for_in.with_changes(whitespace_before=cst.SimpleWhitespace(" "))
-    clause = old.for_in if render(old.for_in.whitespace_before) else clause
+    clause = old.for_in.with_changes(whitespace_before=_gap_before(old.for_in))
     return render(cst.ListComp(parse(element), clause, rbracket=cst.RightSquareBracket(gap)))

@@ -7,7 +7,7 @@ import functools
 import importlib
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, cast
 
 from gradfix.codemods.findings import Edit
@@ -26,7 +26,7 @@ else:
 
     cst = _OnFirstUse()
 
-__all__ = ["NoFix", "Snippet", "cst", "parse", "parse_statement", "render", "transformed"]
+__all__ = ["NoFix", "Snippet", "cst", "overlap", "parse", "parse_statement", "render", "transformed"]
 
 # LibCST nests what `ast` keeps flat, such as a chain of `or`, and its parser crashes on deep trees.
 _MAX_TOKENS = 2000
@@ -36,6 +36,10 @@ _UNPARSED = "LibCST cannot reproduce the statement exactly"
 
 class NoFix(Exception):
     """No rewrite is sure to be right. The message, if there is one, tells the user why."""
+
+
+def overlap(edits: Iterable[Edit]) -> bool:
+    return any(a.path == b.path and a.end > b.start for a, b in itertools.pairwise(sorted(edits)))
 
 
 def render(node: cst.CSTNode) -> str:
@@ -92,6 +96,8 @@ def transformed(
 
     try:
         return cast("cst.CSTNode", tree.visit(Transformer()))
+    except cst.CSTValidationError:
+        raise NoFix("the new code would run into a keyword that has no space beside it") from None
     except RecursionError:
         raise NoFix(_TOO_LONG) from None
 
@@ -136,7 +142,10 @@ class Snippet:
         inside = [node for node in self.within(syntax) if isinstance(node, cst.BaseExpression)]
         node = max(inside, key=lambda node: self._spans[node][1] - self._spans[node][0], default=None)
         if node and isinstance(syntax, (ast.Tuple, ast.GeneratorExp)):
-            return node
+            first, last = self._spans[node]
+            parts = getattr(syntax, "elts", ())  # To LibCST, the indices of `a[i, j]` are no tuple.
+            if all(first <= editing.span(self._module, part)[0] < last for part in parts):
+                return node
         if node is None or self._spans[node] != editing.span(self._module, syntax):
             raise NoFix(_UNPARSED)
         return node
