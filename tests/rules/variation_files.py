@@ -79,7 +79,11 @@ def _parse(rule, text):
 
 def variations():
     paths = sorted(Path(__file__).with_name("variations").glob("*.txt"))
-    return [_parse(path.stem, text) for path in paths for text in path.read_text().split("@@ ")[1:]]
+    return [
+        _parse(path.name.partition(".")[0], text)
+        for path in paths
+        for text in path.read_text().split("@@ ")[1:]
+    ]
 
 
 def printed_by(programs, keras):
