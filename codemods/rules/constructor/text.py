@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import re
 from collections import Counter
 from dataclasses import replace
@@ -22,7 +23,7 @@ def comments_start(module: Module, statement: ast.stmt) -> int:
         return start
     siblings = ast.iter_child_nodes(module.parents[statement])
     floor = max((end for s in siblings if (end := getattr(s, "end_lineno", 0)) < statement.lineno), default=0)
-    line = starts.index(start)
+    line = bisect.bisect_left(starts, start)
     while line > floor and text[starts[line - 1] : starts[line]].lstrip().startswith("#"):
         line -= 1
     return starts[line]
