@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gradfix.codemods.flow import context, cuts, entries, sources, variables
@@ -34,6 +35,7 @@ class Flow:
     )  # What optimizers got: gradients, or values made from them.
     cuts: list[Cut] = field(default_factory=list)
     idle: list[tuple[Request, Node]] = field(default_factory=list)
+    dismantle: Callable[[], None] = lambda: None  # Frees the walk's record, after which it is unusable.
 
     def cuts_of(self, rule: str) -> list[Cut]:
         return [cut for cut in self.cuts if cut.rule == rule]
@@ -52,7 +54,7 @@ def analyse(modules: Modules, module: Module, options: Options, requesting_elsew
     """`requesting_elsewhere` names the functions of imported modules that ask for gradients."""
     machine = Machine(modules, module, options.evidence)
     entries.walk(machine, requesting_elsewhere)
-    flow = Flow(modules, options, machine.requests, machine.applied)
+    flow = Flow(modules, options, machine.requests, machine.applied, dismantle=machine.dismantle)
     by_call: dict[ast.AST, list[Request]] = {}
     for request in machine.requests:
         by_call.setdefault(request.site.syntax, []).append(request)
@@ -145,7 +147,7 @@ def _judge_branches(
     for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:
         for outcome in (True, False):
             assumed = paths.assumed | {condition.key: outcome}
-            arrivals = paths.follow(assumed)
+            arrivals = paths.follow_branch(condition.key, assumed, known)
             branch = arrivals.get(request.target, NOTHING)
             blamed = (
                 cuts.blame(paths, lost, assumed, arrivals)

@@ -156,6 +156,7 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
     frame.receiver = arguments.args[0] if function.owner and arguments.args else None
     if isinstance(frame.receiver, Instance):
         frame.receiver.ran.add(function.name)
+    m.scopes.append(frame.scope.slots)
     frame.first_guard = len(m.guards)
     outer, loop_depth, traced = m.frame, m.loop_depth, m.traced
     m.traced = traced or function.is_traced
@@ -180,6 +181,7 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
         for guard in reversed(guards or [(branches.undecided(), True)]):
             value = branches.choose(m, guard, value, result)
         result = value
+    frame.returns.clear()
     return result
 
 

@@ -29,6 +29,7 @@ def prepare(m: Machine, cls: Class) -> Class:
     if cls.lineage:
         return cls
     cls.lineage.append(cls)
+    m.scopes.append(cls.slots)
     with m.setting(frame=Frame(cls.namespace, cls.scope, depth=m.frame.depth + 1, statement=cls.syntax)):
         for syntax in cls.syntax.bases:
             if isinstance(syntax, ast.Subscript):
@@ -115,6 +116,7 @@ def instantiate(m: Machine, cls: Class, call: Call, *, imagined: bool = False) -
     library_class = member(m, cls, _LIBRARY_CLASS)
     instance = Instance(cls, cls.family, m.site(call.at), m.tick(), getattr(library_class, "name", ""))
     instance.imagined = imagined
+    m.scopes.append(instance.slots)
     if constructor := bound(m, instance, "__init__"):
         calls.call(m, constructor, call)
     elif cls.family == "record" or any("dataclass" in ast.unparse(d) for d in cls.syntax.decorator_list):

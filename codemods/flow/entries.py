@@ -11,6 +11,7 @@ from gradfix.codemods.flow import (
     calls,
     classes,
     imports,
+    layers,
     statements,
     tapes,
     training,
@@ -36,7 +37,7 @@ from gradfix.codemods.flow.values import (
 )
 
 # Steps after which calls are no longer entered: at first, and at most.
-_PROGRAM_BUDGET = (12_000, 150_000)
+_PROGRAM_BUDGET = (8_000, 150_000)
 _ENTRY_BUDGET = (3_000, 15_000)
 
 
@@ -49,7 +50,7 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
     script = "".join(module.lines_of(s) for s in module.tree.body if not isinstance(s, definitions))
     if triggers.REQUEST.search(script) or callers.mentions(script, names):
         m.main.lazy = False
-        first, most = (steps + 2 * len(module.document.text) for steps in _PROGRAM_BUDGET)
+        first, most = (steps + len(script) + len(module.document.text) // 2 for steps in _PROGRAM_BUDGET)
         with m.setting(at_top_level=True):
             _start(m, lambda: statements.run_block(m, module.tree.body), budget=(first, most))
     asked_in: set[ast.ClassDef] = set()
@@ -178,10 +179,15 @@ def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
     forward = classes.member(m, cls, "__call__" if cls.family == "module" else "call")
     if cls.family not in ("layer", "model", "module", "loss") or not isinstance(forward, Function):
         return
+    m.derived = False
     instance = _imagine(m, cls)
     if cls.family == "loss":
         if not re.search(rf"metrics\s*=[^=]*\b{syntax.name}\b", m.main.module.document.text):
             _drive_loss(m, instance, syntax)
+        return
+
+    layers.build(m, instance, calls.with_anything(m, syntax))
+    if not m.derived and not triggers.may_cut(_method_text(cls), _weight_attributes(instance)):
         return
 
     def run() -> Value:
@@ -206,6 +212,15 @@ def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
 
     tape, target = tapes.record(m, syntax, run)
     tapes.request(m, tape, "library", syntax, target, Seq(_private_weights(m, instance, cls)))
+
+
+def _method_text(cls: Class) -> str:
+    later = (method for method in classes.methods(cls) if method.name not in classes.CONSTRUCTORS)
+    return "".join(method.namespace.module.lines_of(method.syntax) for method in later)
+
+
+def _weight_attributes(instance: Instance) -> list[str]:
+    return [name for name, value in instance.slots.items() if getattr(value, "kind", None) is Kind.VARIABLE]
 
 
 def _drive_loss(m: Machine, loss: Instance, at: ast.AST) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Guard = tuple[Condition, bool]
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     TENSOR = enum.auto()
     TENSORS = enum.auto()  # A tensor, or a tuple or dict of them.
     VARIABLE = enum.auto()
@@ -26,7 +26,7 @@ class Kind(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class Effect(enum.Enum):
+class Effect(enum.IntEnum):
     PASS = enum.auto()  # No op need run: an alias, an item, an attribute.
     OP = enum.auto()  # Carries a gradient only while a tape records.
     CALL = enum.auto()  # Code that the analysis cannot see.

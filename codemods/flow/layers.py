@@ -111,7 +111,7 @@ def _build_if_shaped(m: Machine, model: Instance, at: ast.AST) -> None:
     )
     for layer in stack if shaped or getattr(first, "op", "") == "Input" else ():
         if isinstance(layer, Instance):
-            _build(m, layer, Call(at))
+            build(m, layer, Call(at))
 
 
 def attribute(m: Machine, instance: Instance, name: str, at: ast.AST) -> Value | None:
@@ -178,7 +178,7 @@ def _layer_method(m: Machine, layer: Instance, name: str, call: Call) -> Value |
         _build_if_shaped(m, layer, call.at)
     elif name in ("predict", "predict_on_batch"):
         inputs = call.get(0, "x") or NONE
-        _build(m, layer, call)
+        build(m, layer, call)
         read = [inputs, weights.of_instance(m, layer, call.at)]
         return m.node(name, call.at, read, Kind.ARRAY, cut="predict-in-tape")
     elif name in _RETURN_NUMBERS and m.tapes:
@@ -203,7 +203,7 @@ def _add_weight(m: Machine, layer: Instance, call: Call) -> Node:
     return weight
 
 
-def _build(m: Machine, layer: Instance, call: Call) -> None:
+def build(m: Machine, layer: Instance, call: Call) -> None:
     if layer.family not in ("layer", "model") or TRUE in (
         layer.slots.get(BUILT),
         layer.slots.get("<building>"),
@@ -214,8 +214,8 @@ def _build(m: Machine, layer: Instance, call: Call) -> None:
     layer.slots["<building>"] = TRUE
     # What `build` computes is kept for later steps, unless the layer itself is made anew under the tape.
     with m.setting(tapes=tuple(tape for tape in m.tapes if tape.born < layer.born), symbolic=False):
-        build = classes.bound(m, layer, "build") or Method(layer, "build")
-        calls.call(m, build, call.given(m.plain(call.at)))
+        builder = classes.bound(m, layer, "build") or Method(layer, "build")
+        calls.call(m, builder, call.given(m.plain(call.at)))
     del layer.slots["<building>"]
     m.write(layer.slots, BUILT, TRUE)
 
@@ -226,14 +226,14 @@ def _inherited_build(m: Machine, layer: Instance, call: Call) -> None:
     elif isinstance(stack := layer.slots.get(LAYERS), Seq) and layer.cls is None:
         for inner in stack.items.values:
             if isinstance(inner, Instance):
-                _build(m, inner, call)
+                build(m, inner, call)
     elif layer.family == "model" and "<building>" not in layer.slots and "build" not in layer.ran:
         _call_layer(m, layer, call.given(m.node("input", call.at, (), Kind.TENSORS, Effect.PASS)))
     m.write(layer.slots, BUILT, TRUE)
 
 
 def _call_layer(m: Machine, layer: Instance, call: Call) -> Value:
-    _build(m, layer, call)
+    build(m, layer, call)
     for tape in m.tapes:
         tape.model_calls.append((layer, m.site(call.at)))
     if LOSSES in layer.slots and layer.cls:

@@ -86,6 +86,17 @@ class Machine:
         self.closures: list[Function] = []
         self.rebound_variable = False
         self.gave_up = False
+        self.derived = False  # Something was computed from a variable while no tape recorded.
+        self.nodes: list[Node] = []
+        self.scopes: list[Slots] = []
+
+    def dismantle(self) -> None:
+        """Break the record's cycles. Freeing it this way costs far less than leaving it to the collector."""
+        for node in self.nodes:
+            del node.inputs, node.site, node.slots, node.tapes
+        for slots in (*self.scopes, *(namespace.scope.slots for namespace in self.namespaces.values())):
+            slots.clear()
+        vars(self).clear()
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
@@ -187,6 +198,7 @@ class Machine:
         self.steps_left -= len(inputs) >> 1
         frame = self.frame
         node = Node(self.time, op, tuple(inputs), kind, effect, Site(frame, at, frame.statement), self.tapes)
+        self.nodes.append(node)
         for parent in inputs:
             if parent.varies > node.varies:
                 node.varies = parent.varies
@@ -200,8 +212,11 @@ class Machine:
                 self.use(parent, node.site)
         if self.symbolic and effect is not Effect.PASS:
             node.symbolic = True
-        if self.tapes and node.from_variable and effect is Effect.OP:
-            self.earn(30)
+        if node.from_variable and effect is Effect.OP:
+            if self.tapes:
+                self.earn(30)
+            else:
+                self.derived = True
         if self.deferral:
             node.deferral = self.deferral
         if self.custom_gradient:

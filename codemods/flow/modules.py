@@ -16,7 +16,7 @@ from gradfix.codemods.source.project import Project
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
-_CACHED_CHARACTERS = 700_000
+_CACHED_CHARACTERS = 1_200_000
 
 
 class Module:

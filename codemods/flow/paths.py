@@ -5,7 +5,7 @@ All sources are followed at once: each is one bit of the masks in `Arrival`.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gradfix.codemods.flow.classes import CONSTRUCTORS
@@ -151,9 +151,34 @@ class Paths:
 
     def follow(self, assumed: Mapping[Hashable, bool], repaired: Labels = frozenset()) -> dict[Node, Arrival]:
         """What reaches each node on the given branches, were the cuts labelled `repaired` gone."""
-        arrivals: dict[Node, Arrival] = {}
+        return self._push(self.nodes, {}, assumed, repaired)
+
+    def follow_branch(
+        self, key: Hashable, assumed: Mapping[Hashable, bool], known: dict[Node, Arrival]
+    ) -> dict[Node, Arrival]:
+        """The same, where one more condition is decided than when `known` was found."""
+        arrivals = dict(known)
+        changed: set[Node] = set()
+
+        def affected() -> Iterator[Node]:
+            for node in self.nodes:
+                if (node.condition and node.condition.key == key) or not changed.isdisjoint(node.inputs):
+                    before = arrivals.pop(node, None)
+                    yield node
+                    if arrivals.get(node) != before:
+                        changed.add(node)
+
+        return self._push(affected(), arrivals, assumed, frozenset())
+
+    def _push(
+        self,
+        nodes: Iterable[Node],
+        arrivals: dict[Node, Arrival],
+        assumed: Mapping[Hashable, bool],
+        repaired: Labels,
+    ) -> dict[Node, Arrival]:
         bits, owned, all_labels = self.bits, self._owned, self.labels
-        for node in self.nodes:
+        for node in nodes:
             live = cut = unseen = guessed = maybe_cut = stopped = 0
             for parent in node.inputs if node.condition is None else self.inputs(node, assumed):
                 if arrival := arrivals.get(parent):

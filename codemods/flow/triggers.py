@@ -17,6 +17,9 @@ _BORROWED_WEIGHTS = (".kernel", ").build(", ".embeddings")
 _CUTS = re.compile(
     r"\.(?:numpy\(|predict|argm(?:ax|in)\(|round\(|floor\(|ceil\(|numpy_function|py_function)|np\.\w+\("
 )
+_CUTS_ON_ITS_LINE = re.compile(
+    r"[<>]|==|//|int|greater|less|sign|float\(|math\.|constant\(|(?<![\w.])(?!tf\.|ops\.|K\.|self\.)[\w.]+\("
+)
 _TOP_LEVEL_CODE = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class |from )[A-Za-z_][^\n(]*\()")
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
@@ -61,6 +64,14 @@ def may_lose_a_weight(text: str) -> bool:
     ):
         return True
     return "def call(" in text and _in_code(_CUTS, text)
+
+
+def may_cut(methods: str, weights: list[str]) -> bool:
+    """Whether a forward pass with this text, or a helper that it hands a weight to, could cut one off."""
+    if _CUTS.search(methods) or any(word in methods for word in (".assign", "Variable(", "add_weight(")):
+        return True
+    lines = (line for line in methods.split("\n") if any(f".{name}" in line for name in weights))
+    return any(_CUTS_ON_ITS_LINE.search(line) for line in lines)
 
 
 def may_be_program(text: str) -> bool:

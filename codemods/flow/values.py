@@ -88,7 +88,7 @@ class Map(Value):
     slots: Slots = field(default_factory=dict)
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True, eq=False)
 class Condition:
     """A test that the analysis cannot decide. Equal keys have equal outcomes.
 

@@ -55,6 +55,7 @@ class Runner:
                 findings += self._unsuppressed(rule, flow)
             except Exception as error:
                 errors.append(_crash(path, f"the rule {rule}", error))
+        flow.dismantle()
         return Report(tuple(findings), tuple(errors))
 
     def _rules_concerned(self, flow: Flow) -> list[str]:

@@ -23,7 +23,8 @@ w = tf.Variable([0.5, -1.0])
 
 def taped(before, inside, sources="w"):
     body = textwrap.indent(textwrap.dedent(inside).strip("\n"), "    ")
-    return f"{textwrap.dedent(before)}\nwith tf.GradientTape() as tape:\n{body}\ntape.gradient(loss, {sources})\n"
+    block = f"with tf.GradientTape() as tape:\n{body}\ntape.gradient(loss, {sources})\n"
+    return f"{textwrap.dedent(before)}\n{block}"
 
 
 def of_model(definition, call="model(x)"):
@@ -78,8 +79,8 @@ SNIPPETS = {
     ),
     "getattr": taped("class A:\n    pass\na = A()\nsetattr(a, 'v', w)", "loss = CUT(getattr(a, 'v') * x)"),
     "decorator": taped(
-        "def logged(f):\n    @functools.wraps(f)\n    def inner(*a):\n        return f(*a)\n    return inner\n"
-        "@logged\ndef f(t):\n    return CUT(t * w)",
+        "def log(f):\n    @functools.wraps(f)\n    def inner(*a):\n        return f(*a)\n    return inner\n"
+        "@log\ndef f(t):\n    return CUT(t * w)",
         "loss = f(x)",
     ),
     "decorator that adds a path": taped(
@@ -146,7 +147,8 @@ for a, b in tf.data.Dataset.from_tensor_slices((x, y)).batch(1):
     ),
     "functional": of_model(
         CUT_LAYER
-        + "i = keras.Input((2,))\nh = Middle()(layers.Dense(2)(i))\nmodel = keras.Model(i, layers.Dense(1)(h))"
+        + "i = keras.Input((2,))\nh = Middle()(layers.Dense(2)(i))\n"
+        + "model = keras.Model(i, layers.Dense(1)(h))"
     ),
     "two inputs": of_model(
         CUT_LAYER + "a, b = keras.Input((2,)), keras.Input((2,))\n"

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import tensorflow as tf
 from tensorflow import keras
+from tensorflow.keras import layers
 x = tf.constant([[1.0, 2.0], [0.5, -1.0]])
 w = tf.Variable([0.5, -1.0])
 """
@@ -31,13 +32,13 @@ for _ in range(40):
         tape.gradient(loss, w)
 """,
     "a frozen layer": """
-model = keras.Sequential([keras.layers.Dense(2, trainable=False), keras.layers.Lambda(tf.floor), keras.layers.Dense(1)])
+model = keras.Sequential([layers.Dense(2, trainable=False), layers.Lambda(tf.floor), layers.Dense(1)])
 with tf.GradientTape() as tape:
     loss = model(x)
 tape.gradient(loss, model.trainable_variables)
 """,
     "layers frozen in a loop": """
-model = keras.Sequential([keras.layers.Dense(2), keras.layers.Lambda(tf.floor), keras.layers.Dense(1)])
+model = keras.Sequential([layers.Dense(2), layers.Lambda(tf.floor), layers.Dense(1)])
 for layer in model.layers[:-1]:
     layer.trainable = False
 with tf.GradientTape() as tape:
@@ -46,15 +47,15 @@ tape.gradient(loss, model.trainable_variables)
 """,
     "a functional model frozen by name": """
 i = keras.Input((2,))
-h = keras.layers.Lambda(lambda t: tf.floor(t))(keras.layers.Dense(2, name="first")(i))
-model = keras.Model(i, keras.layers.Dense(1)(h))
+h = layers.Lambda(lambda t: tf.floor(t))(layers.Dense(2, name="first")(i))
+model = keras.Model(i, layers.Dense(1)(h))
 model.get_layer("first").trainable = False
 with tf.GradientTape() as tape:
     loss = model(x)
 tape.gradient(loss, model.trainable_variables)
 """,
     "sources filtered by name": """
-a, b = keras.layers.Dense(1, name="head"), keras.layers.Dense(1)
+a, b = layers.Dense(1, name="head"), layers.Dense(1)
 a(x), b(x)
 chosen = [v for v in a.trainable_variables + b.trainable_variables if any(v is u for u in a.weights)]
 with tf.GradientTape() as tape:
@@ -62,13 +63,13 @@ with tf.GradientTape() as tape:
 tape.gradient(loss, chosen)
 """,
     "a slice of the weights": """
-model = keras.Sequential([keras.layers.Dense(2), keras.layers.Lambda(lambda t: tf.floor(t)), keras.layers.Dense(1)])
+model = keras.Sequential([layers.Dense(2), layers.Lambda(lambda t: tf.floor(t)), layers.Dense(1)])
 with tf.GradientTape() as tape:
     loss = model(x)
 tape.gradient(loss, model.trainable_variables[-2:])
 """,
     "one of the weights": """
-model = keras.Sequential([keras.layers.Dense(2), keras.layers.Lambda(lambda t: tf.floor(t)), keras.layers.Dense(1)])
+model = keras.Sequential([layers.Dense(2), layers.Lambda(lambda t: tf.floor(t)), layers.Dense(1)])
 with tf.GradientTape() as tape:
     loss = model(x)
 tape.gradient(loss, model.trainable_variables[2])
@@ -90,7 +91,7 @@ with tf.GradientTape() as tape:
 tape.gradient(first + second, w)
 """,
     "an intermediate tensor": """
-layer = keras.layers.Dense(2)
+layer = layers.Dense(2)
 with tf.GradientTape() as tape:
     hidden = layer(x)
     loss = hidden * 2
@@ -98,8 +99,8 @@ tape.gradient(loss, hidden)
 """,
     "a feature map of a functional model": """
 i = keras.Input((2,))
-h = keras.layers.Dense(2)(i)
-model = keras.Model(i, [h, keras.layers.Dense(1)(h)])
+h = layers.Dense(2)(i)
+model = keras.Model(i, [h, layers.Dense(1)(h)])
 with tf.GradientTape() as tape:
     features, scores = model(x)
     loss = scores[:, 0]
@@ -107,7 +108,7 @@ tape.gradient(loss, features)
 """,
     "a feature map by layer name": """
 i = keras.Input((2,))
-model = keras.Model(i, keras.layers.Dense(1)(keras.layers.Dense(2, name="hidden")(i)))
+model = keras.Model(i, layers.Dense(1)(layers.Dense(2, name="hidden")(i)))
 probe = keras.Model(model.inputs, [model.get_layer("hidden").output, model.output])
 with tf.GradientTape() as tape:
     features, scores = probe([x])
@@ -123,7 +124,7 @@ for _ in range(3):
     image = image + 0.1 * tf.sign(tape.gradient(loss, image))
 """,
     "a gradient penalty": """
-critic = keras.layers.Dense(1, "tanh")
+critic = layers.Dense(1, "tanh")
 with tf.GradientTape() as outer:
     with tf.GradientTape() as inner:
         inner.watch(x)
@@ -170,7 +171,7 @@ tape.gradient(loss, v)
 class Net(keras.Model):
     def __init__(self):
         super().__init__()
-        self.dense = keras.layers.Dense(1)
+        self.dense = layers.Dense(1)
     def predict(self, t):
         return self.dense(t)
 net = Net()
@@ -179,10 +180,10 @@ with tf.GradientTape() as tape:
 tape.gradient(loss, net.trainable_variables)
 """,
     "a wrapper layer": """
-class Twice(keras.layers.Wrapper):
+class Twice(layers.Wrapper):
     def call(self, t):
         return self.layer(t) * 2
-model = Twice(keras.layers.Dense(1))
+model = Twice(layers.Dense(1))
 with tf.GradientTape() as tape:
     loss = model(x)
 tape.gradient(loss, model.trainable_variables)
@@ -191,7 +192,7 @@ tape.gradient(loss, model.trainable_variables)
 class Net(keras.Model):
     def __init__(self):
         super().__init__()
-        self.a, self.b = keras.layers.Dense(2), keras.layers.Dense(1)
+        self.a, self.b = layers.Dense(2), layers.Dense(1)
         self.a.build((None, 2))
     def call(self, t):
         for layer in self.layers:
@@ -203,7 +204,7 @@ with tf.GradientTape() as tape:
 tape.gradient(loss, model.trainable_variables)
 """,
     "a weight read through the list": """
-class Net(keras.layers.Layer):
+class Net(layers.Layer):
     def build(self, shape):
         self.add_weight(shape=(2,))
     def call(self, t):
