@@ -29,7 +29,7 @@ def prepare(m: Machine, cls: Class) -> Class:
     if cls.lineage:
         return cls
     cls.lineage.append(cls)
-    m.scopes.append(cls.slots)
+    m.scopes += [cls.slots, cls.lineage]
     with m.setting(frame=Frame(cls.namespace, cls.scope, depth=m.frame.depth + 1, statement=cls.syntax)):
         for syntax in cls.syntax.bases:
             if isinstance(syntax, ast.Subscript):

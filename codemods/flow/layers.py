@@ -71,6 +71,7 @@ def is_builtin(instance: Instance) -> bool:
 def construct(m: Machine, library_class: str, call: Call) -> Instance:
     instance = Instance(None, names.family(library_class), m.site(call.at), m.tick(), library_class)
     m.earn(100)
+    m.scopes.append(instance.slots)
     initialize(m, instance, call)
     return instance
 

@@ -88,12 +88,14 @@ class Machine:
         self.gave_up = False
         self.derived = False  # Something was computed from a variable while no tape recorded.
         self.nodes: list[Node] = []
-        self.scopes: list[Slots] = []
+        self.scopes: list[Slots | list[Any]] = []  # With `nodes`, what `dismantle` empties.
 
     def dismantle(self) -> None:
         """Break the record's cycles. Freeing it this way costs far less than leaving it to the collector."""
         for node in self.nodes:
             del node.inputs, node.site, node.slots, node.tapes
+            if node.weights_of or node.gradient or node.stored or node.layer or node.anchors:
+                vars(node).clear()
         for slots in (*self.scopes, *(namespace.scope.slots for namespace in self.namespaces.values())):
             slots.clear()
         vars(self).clear()

@@ -100,6 +100,9 @@ def _if(m: Machine, statement: ast.If) -> Exit | None:
     outcome = branches.test(m, expressions.evaluate(m, statement.test))
     if isinstance(outcome, bool):
         return run_block(m, statement.body if outcome else statement.orelse)
+    if not statement.orelse and isinstance(statement.body[0], ast.Raise):  # A check of the arguments.
+        m.assume((outcome[0], not outcome[1]))
+        return None
     return branches.fork(
         m, outcome, lambda: run_block(m, statement.body), lambda: run_block(m, statement.orelse)
     )

@@ -20,7 +20,9 @@ _CUTS = re.compile(
 _CUTS_ON_ITS_LINE = re.compile(
     r"[<>]|==|//|int|greater|less|sign|float\(|math\.|constant\(|(?<![\w.])(?!tf\.|ops\.|K\.|self\.)[\w.]+\("
 )
-_TOP_LEVEL_CODE = re.compile(r"\n(?:(?:if|for|while|with|try)\b|(?!def |class |from )[A-Za-z_][^\n(]*\()")
+_TOP_LEVEL_CODE = re.compile(
+    r"\n[A-Za-z_](?:(?<=i)f\b|(?<=f)or\b|(?<=w)(?:hile|ith)\b|(?<=t)ry\b|(?!ef |lass |rom )[^\n(]*\()"
+)
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
@@ -90,12 +92,17 @@ def imports_in(text: str) -> list[tuple[int, str]]:
     text = text.replace("\\\n", " ")
     for match in _IMPORT.finditer(text):
         start = match.start()
-        origin = _FROM.search(text, text.rfind("\n", 0, start) + 1, start)
+        line = text.rfind("\n", 0, start) + 1
+        origin = _FROM.search(text, line, start) if line < start else None
         if origin and not origin[1] and origin[2].partition(".")[0] in _LIBRARIES:
             continue
-        listed = [
-            words[0] for part in _COMMENT_OR_BRACKET.sub(" ", match[1]).split(",") if (words := part.split())
-        ]
+        names = match[1]
+        if names.isidentifier():
+            listed = [names]
+        else:
+            listed = [
+                words[0] for part in _COMMENT_OR_BRACKET.sub(" ", names).split(",") if (words := part.split())
+            ]
         if origin:
             found.append((len(origin[1]), origin[2]))
             found += [(len(origin[1]), f"{origin[2]}.{name}".lstrip(".")) for name in listed]
