@@ -99,7 +99,13 @@ def _judge(flow: Flow, machine: Machine, request: Request, attendance: dict[Node
             found.append(fault)
         else:
             pending |= bit
-        if fault or bit & end.any or source in leaked or variables.is_integral(source.dtype):
+        if (
+            fault
+            or bit & end.any
+            or source.trainable is False
+            or source in leaked
+            or variables.is_integral(source.dtype)
+        ):
             record.reached = True
         elif source.kind is not Kind.UNKNOWN or source.effect is Effect.OP:
             record.absent.append(request)

@@ -194,7 +194,8 @@ def fork(
     for ending, written, other_end in ((first_end, first, second_end), (second_end, second, first_end)):
         if ending is Exit.BREAK and other_end in (None, Exit.CONTINUE):  # Later passes must not see these.
             for place in [place for place, entry in written.items() if entry[0] is m.frame.scope.slots]:
-                m.frame.broken_off.append(written.pop(place)[1:])
+                _, name, value = written.pop(place)
+                m.frame.broken_off += [(name, value)] if value else []
     for place, (slots, key, _) in (first | second).items():
         values = [
             written[place][2] if place in written else slots.get(key)

@@ -115,7 +115,9 @@ def _decorate(m: Machine, function: Function, decorators: list[ast.expr]) -> Val
     with m.setting(frame=frame):
         for syntax in reversed(decorators):
             maker = expressions.evaluate(m, syntax.func if isinstance(syntax, ast.Call) else syntax)
-            if isinstance(maker, (Function, Class)):
+            if isinstance(maker, Ref) and maker.name in ("tf.numpy_function", "tf.py_function"):
+                result = Partial(Ref(f"{maker.name}()"), (result,))
+            elif isinstance(maker, (Function, Class)):
                 decorator = expressions.evaluate(m, syntax) if isinstance(syntax, ast.Call) else maker
                 wrapper = (
                     call(m, decorator, Call(syntax, [result]))

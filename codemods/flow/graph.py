@@ -156,6 +156,7 @@ class Node(Value):
     after_gradient = False
     from_variable = False
     escaped = False
+    shown = False  # A run saw a gradient cut on this line, for want of a tape.
     is_global = False
     holds_weights = False  # An unknown object whose weights were asked for.
     is_keras_model = False

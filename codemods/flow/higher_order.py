@@ -47,6 +47,16 @@ def _python_function(op: str) -> Callable[[Machine, Call], Value | None]:
     return run
 
 
+def _as_decorator(op: str) -> Callable[[Machine, Call], Value | None]:
+    def run(m: Machine, call: Call) -> Value | None:
+        inputs = call.everything()[1:]
+        return _python_function(op)(
+            m, call.given(call.args[0], Seq(inputs, exact=len(inputs) < len(call.args)))
+        )
+
+    return run
+
+
 def _cond(m: Machine, call: Call) -> Value | None:
     test, yes, no = call.get(0, "pred"), call.get(1, "true_fn"), call.get(2, "false_fn")
     if test is None or yes is None or no is None:
@@ -140,6 +150,7 @@ HANDLERS: dict[str, Callable[[Machine, Call], Value | None]] = {
     "keras.ops.custom_gradient": _with_style("custom_gradient"),
     "tf.grad_pass_through": _with_style("pass_through"),
     "tf.numpy_function": _python_function("tf.numpy_function"),
+    **{f"{op}()": _as_decorator(op) for op in ("tf.numpy_function", "tf.py_function")},
     "tf.py_func": _python_function("tf.numpy_function"),
     "tf.py_function": _python_function("tf.py_function"),
     **dict.fromkeys(("tf.cond", "keras.ops.cond"), _cond),

@@ -42,6 +42,7 @@ from gradfix.codemods.options import Evidence
 
 Journal = dict[tuple[int, Any], tuple[Slots, Any, Value | None]]
 CONTENT = "<content>"  # What was last stored in a variable, or handed to an unknown object.
+_UNRECORDED = ("derived-weight", "variable-snapshot", "outside-tape")
 _OVERDRAFT = 3_000  # Steps in which to finish the functions already entered.
 
 
@@ -219,6 +220,12 @@ class Machine:
                 self.earn(30)
             else:
                 self.derived = True
+        if (
+            self.evidence
+            and effect is not Effect.PASS
+            and any(self.shown_by_run(r, node.site) for r in _UNRECORDED)
+        ):
+            node.shown, node.effect = True, Effect.OP if effect is Effect.CALL else effect
         if self.deferral:
             node.deferral = self.deferral
         if self.custom_gradient:

@@ -105,7 +105,7 @@ class Paths:
                 self._owned[source.weights_of] = self._owned.get(source.weights_of, 0) | bit
 
     def refreshed(self) -> int:
-        """Sources whose unknown owner ran under the tape, and may have left fresh results in its attributes."""
+        """Sources whose unknown owner ran under the tape, and may have kept fresh results."""
         called = {model for model, _ in self.tape.model_calls}
         unused = called - {node.callee for node in self.nodes if self.is_recorded(node)}
         return sum({bits for owner, bits in self._owned.items() if owner in unused})
@@ -139,6 +139,8 @@ class Paths:
     def _is_snapshot(self, node: Node, site: Site) -> bool:
         receiver = site.frame.receiver
         assert isinstance(receiver, Instance)
+        if node.op in _COPIES and node.shown:
+            return True
         read = [alias for parent in node.inputs for alias in aliases(parent)]
         if node.op in _COPIES and any(v.kind is Kind.VARIABLE and v.time < receiver.born for v in read):
             return True
@@ -214,7 +216,9 @@ class Paths:
                     stopped = live | cut | unseen | guessed | maybe_cut | stopped if labels is _STOP else 0
                     live = cut = unseen = guessed = maybe_cut = 0
                 elif not labels <= repaired:
-                    guessed = guessed if node.time > self.start else 0  # Every input is prepared somehow.
+                    guessed = (
+                        guessed if node.time > self.start or node.shown else 0
+                    )  # Every input is prepared somehow.
                     others = ~bits.get(node.writes, 0) if node.writes else -1
                     cut, maybe_cut = (cut | live) & others, (maybe_cut | unseen | guessed) & others
                     live = unseen = guessed = 0

@@ -71,6 +71,11 @@ def _fix(cuts: list[Cut]) -> Fix | None:
     start = request.tape.blocks[0].start
     early = [node for node in whole.nodes if node.time < start]
     if not early:
+        kept = bootstrap.estimate(cuts, whole)
+        # A second forward pass that only makes a label must not be recorded along with the loss.
+        if any(cut.node not in kept and not set(cut.sources).isdisjoint(cut.node.inputs) for cut in cuts):
+            fix = after.fix(request, [node for node in whole.nodes if node in kept], may_move=False)
+            return fix and replace(fix, safety="unsafe")
         return _checked_for_predict(after.fix(request, whole.nodes), whole)
     early_cuts = [cut for cut in cuts if cut.node.time < start]
     passes = grouped(early_cuts, lambda cut: _where(cut.node, request).syntax)

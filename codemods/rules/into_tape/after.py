@@ -24,14 +24,14 @@ def is_asked_after_its_loop(request: Request) -> bool:
     return bool(loop and asking and loop not in moving.holders(made.module, asking.syntax))
 
 
-def fix(request: Request, nodes: list[Node]) -> Fix | None:
-    if is_asked_after_its_loop(request):
+def fix(request: Request, nodes: list[Node], *, may_move: bool = True) -> Fix | None:
+    if not nodes or is_asked_after_its_loop(request):
         return None
     earliest = min(node.time for node in nodes)
     opening = [block.site for block in request.tape.blocks if block.start < earliest][-1]
     sites, asking = sites_in(opening.frame, nodes), request.site.within(opening.frame)
     moved = None
-    if sites and isinstance(opening.statement, ast.With) and holds_only_tapes(opening.statement):
+    if may_move and sites and isinstance(opening.statement, ast.With) and holds_only_tapes(opening.statement):
         moved = _move_up(opening.module, opening.statement, sites, asking)
     return moved or _record_again(request, sites_in(request.site.frame, nodes))
 
