@@ -147,7 +147,8 @@ def _judge_branches(
         # In a graph, the branch that a tensor does not pick gets zeros, and not None.
         if condition.key in machine.picks_sources or (condition.on_tensor and request.is_traced):
             return False
-        return 0 < condition.varies < paths.start and fixed_sources and request.style != "library"
+        by_step = condition.varies == 1 or request.repeating_since <= condition.varies < paths.start
+        return by_step and fixed_sources and request.style != "library"
 
     found: list[Cut] = []
     for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:

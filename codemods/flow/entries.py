@@ -108,7 +108,7 @@ def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENT
         None,
     )
     m.open_loop_since, m.steps_to_earn = 0, budget[1] - budget[0]
-    m.traced = False
+    m.traced, m.repeating_since = False, None
     m.forget_guards(0)
     try:
         run()
@@ -163,6 +163,7 @@ def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef |
             if method.style.endswith("method")
             else Partial(method, (_imagine(m, cls),))
         )
+    m.repeating_since = m.time
     m.rebound_variable, m.traced = False, syntax.name == "train_step"
     calls.call(m, callee, calls.with_anything(m, syntax))
     if m.rebound_variable:  # The harm shows on the next call.

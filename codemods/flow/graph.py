@@ -214,6 +214,7 @@ class Request:
     guards: list[Guard]
     asks_zeros: bool = False
     is_traced: bool = False
+    repeating_since: int = 0  # An index or counter from before this time is the same on every step.
     gradients: dict[Node, Gradient] = field(default_factory=dict)
     # Of the whole walk: each expression's value and time, and the modules that it entered.
     evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)

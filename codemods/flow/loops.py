@@ -96,7 +96,16 @@ def _finish(m: Machine, ending: Exit | None, otherwise: list[ast.stmt]) -> Exit 
     return None if ending is Exit.BREAK else statements.run_block(m, otherwise)
 
 
-def run_for(m: Machine, loop: ast.For) -> Exit | None:
+def run(m: Machine, loop: ast.For | ast.While) -> Exit | None:
+    outer = m.repeating_since
+    m.repeating_since = outer if m.loop_depth else m.time
+    try:
+        return _while(m, loop) if isinstance(loop, ast.While) else _for(m, loop)
+    finally:
+        m.repeating_since = outer
+
+
+def _for(m: Machine, loop: ast.For) -> Exit | None:
     items = containers.iterate(m, expressions.evaluate(m, loop.iter), loop.iter)
 
     def body(item: Value) -> Exit | None:
@@ -106,7 +115,7 @@ def run_for(m: Machine, loop: ast.For) -> Exit | None:
     return _finish(m, _repeat(m, items, loop.iter, body, loop.body)[0], loop.orelse)
 
 
-def run_while(m: Machine, loop: ast.While) -> Exit | None:
+def _while(m: Machine, loop: ast.While) -> Exit | None:
     def body(_: Value) -> Exit | None:
         if branches.test(m, expressions.evaluate(m, loop.test)) is False:
             return Exit.BREAK

@@ -63,6 +63,7 @@ class Machine:
         self.steps_left = self.steps_to_earn = 0
         self.shallow = False  # Other modules matter only where a weight is handed to them.
         self.loop_depth = 0
+        self.repeating_since: int | None = None  # When the code that runs on every step began.
         self.open_loop_since = 0  # The serial of the first list made in a loop of unknown length.
         self.at_top_level = False
         self.tapes: tuple[Tape, ...] = ()

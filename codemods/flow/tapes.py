@@ -138,7 +138,7 @@ def request(
         list(m.guards),
         asks_zeros,
     )
-    asked.is_traced = m.traced
+    asked.is_traced, asked.repeating_since = m.traced, m.repeating_since or asked.time
     asked.evaluated, asked.namespaces = m.evaluated, m.namespaces
     # A target that is a constant or None is more likely a gap in the walk than in the program.
     if (tape.blocks or tape.loose) and (asked.target.op != "group" or asked.target.inputs):

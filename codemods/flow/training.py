@@ -46,7 +46,8 @@ def model_method(m: Machine, model: Instance, name: str, call: Call) -> Value | 
                 )
             m.write(model.slots, "optimizer", optimizer)
     elif name in ("fit", "fit_generator", "train_on_batch"):
-        with m.setting(traced=constant(model.arguments.get("<eager>")) is not True):
+        traced = constant(model.arguments.get("<eager>")) is not True
+        with m.setting(traced=traced, repeating_since=m.repeating_since or m.time):
             return _fit(m, model, call)
     elif name == "train_step":
         return _train_step(m, model, call)
