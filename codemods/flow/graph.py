@@ -168,6 +168,7 @@ class Node(Value):
     anchors: tuple[Value, ...] = ()  # Held, but carrying no gradient.
     trainable: bool | None = True
     keras_weight = False
+    frozen = False  # Its layer was not trainable when its weights were last listed.
     written = False
     writes: Node | None = None  # The variable that this node stores a value in.
     replaces: tuple[Node, Site] | None = None  # The variable whose name this tensor took, and where.

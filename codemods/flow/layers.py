@@ -100,17 +100,16 @@ def initialize(m: Machine, instance: Instance, call: Call) -> None:
 
 
 def _build_if_shaped(m: Machine, model: Instance, at: ast.AST) -> None:
-    """A Sequential that knows its input's shape builds each layer as it arrives."""
-    stack = (
-        containers.iterate(m, model.slots[LAYERS], at).values
-        if containers.leaves(model.slots[LAYERS])
-        else ()
-    )
-    first = stack[0] if stack else None
-    shaped = isinstance(first, Instance) and (
-        {"input_shape", "input_dim"} & first.arguments.keys() or first.library_class.endswith("InputLayer")
-    )
-    for layer in stack if shaped or getattr(first, "op", "") == "Input" else ():
+    """A Sequential that knows its input's shape builds each layer as it arrives. Its input is no layer."""
+    stack = model.slots[LAYERS]
+    if not isinstance(stack, Seq) or not stack.items.values:
+        return
+    first = stack.items.values[0]
+    if getattr(first, "op", "") == "Input" or getattr(first, "library_class", "").endswith("InputLayer"):
+        m.write(stack.slots, 0, Items(stack.items.values[1:], stack.items.exact))
+        model.arguments["input_shape"] = first
+    arguments = model.arguments | getattr(first, "arguments", {})
+    for layer in stack.items.values if "input_shape" in arguments or "input_dim" in arguments else ():
         if isinstance(layer, Instance):
             build(m, layer, Call(at))
 
@@ -283,7 +282,6 @@ def _inherited_call(m: Machine, layer: Instance, call: Call) -> Value:
     ):
         value = call.get(0, "inputs") or m.unknown(call.at, call.everything())
         for inner in containers.iterate(m, layer.slots[LAYERS], call.at).values:
-            if getattr(inner, "op", "") != "Input":
-                value = calls.call(m, inner, call.given(value))
+            value = calls.call(m, inner, call.given(value))
         return value
     return calls.unseen(m, call, Reach.ESCAPED, layer)

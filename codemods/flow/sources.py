@@ -94,7 +94,8 @@ def impossible(request: Request, source: Node, watching: Watching) -> Cut | None
         and "output" not in source.attribute
     ):
         return Cut("symbolic-source", request.site, request, [source], source)
-    frozen = source.kind is Kind.VARIABLE and source.trainable is False and not watching.first_watch(source)
+    is_fixed = source.trainable is False or source.frozen
+    frozen = source.kind is Kind.VARIABLE and is_fixed and not watching.first_watch(source)
     if frozen and not request.tape.loose:
         lists = (value for value in contents([request.sources_value]) if isinstance(value, Seq))
         origin = next((found.origin for found in lists if found.origin), None)

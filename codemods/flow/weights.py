@@ -6,7 +6,7 @@ import ast
 
 from gradfix.codemods.flow.graph import Effect, Kind, Node, aliases
 from gradfix.codemods.flow.machine import CONTENT, Machine, parts
-from gradfix.codemods.flow.values import TRUE, Const, Instance, Method, Partial, Seq, Value
+from gradfix.codemods.flow.values import TRUE, Const, Instance, Method, Partial, Seq, Value, constant
 
 TRACKING = ("layer", "model", "module", "tfp")
 
@@ -46,6 +46,8 @@ def of_instance(m: Machine, instance: Instance, at: ast.AST, *, trainable_only: 
     for layer in held:
         if isinstance(layer, Instance) and not layer.name:
             layer.name = instance.name
+    if not trainable_only:
+        _mark_frozen(held)
     known: list[Value] = [
         value
         for value in held
@@ -60,6 +62,14 @@ def of_instance(m: Machine, instance: Instance, at: ast.AST, *, trainable_only: 
     rest = m.unknown(at, uncertain)
     rest.weights_of, rest.name = rest, instance.name
     return Seq([*known, rest], exact=False)
+
+
+def _mark_frozen(held: list[Value]) -> None:
+    off = [v for v in held if isinstance(v, Instance) and constant(v.slots.get("trainable")) is False]
+    frozen = set(tracked(Seq(off), trainable_only=False))
+    for value in held:
+        if isinstance(value, Node) and value.keras_weight:
+            value.frozen = value in frozen
 
 
 def _may_train(value: Value) -> bool:
