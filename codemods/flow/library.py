@@ -91,6 +91,8 @@ def _numpy(m: Machine, name: str, arguments: Call) -> Value:
     holds_objects = "object" in str(getattr(dtype, "name", None) or constant(dtype))
     if any(map(calls.is_callable, arguments.everything())) or name in ops.KEEPS_TENSORS or holds_objects:
         return calls.unseen(m, arguments, Reach.NOTHING, op=name)
+    if name == "np.flip" and getattr(arguments.get(0), "kind", None) is Kind.TENSOR:  # It only indexes.
+        return m.node("subscript", arguments.at, arguments.args[:1])
     discrete = does is Does.NON_DIFFERENTIABLE or (does is Does.RANDOM and short in _DISCRETE_DRAWS)
     values = () if does is Does.FRESH else arguments.everything()
     node = m.node(

@@ -64,8 +64,8 @@ SAME_OP = {
     "digitize": "searchsorted",
 }
 
-# These only index, multiply or call what they are given.
-KEEPS_TENSORS = _words("np.vectorize np.flip math.prod")
+# These only multiply or call what they are given.
+KEEPS_TENSORS = _words("np.vectorize math.prod")
 # Their functions turn a tensor into an array.
 BUILT_ON_NUMPY = (
     "keras.utils.img_to_array",

@@ -88,11 +88,8 @@ def _made_under_tape(paths: Paths, node: Node) -> bool:
 def impossible(request: Request, source: Node, watching: Watching) -> Cut | None:
     """A source that gets no gradient, whatever the paths."""
     gradient = request.gradients.get(source)
-    if (
-        source.op in ("Input", "symbolic")
-        and not request.target.symbolic
-        and "output" not in source.attribute
-    ):
+    is_drawn = source.op in ("Input", "symbolic") or (source.op == "output" and source.symbolic)
+    if is_drawn and not request.target.symbolic:
         return Cut("symbolic-source", request.site, request, [source], source)
     is_fixed = source.trainable is False or source.frozen
     frozen = source.kind is Kind.VARIABLE and is_fixed and not watching.first_watch(source)

@@ -17,11 +17,17 @@ from gradfix.codemods.rules.reporting import argument, finding, grouped, merged
 
 _MESSAGE = "the source is a model's symbolic input, which only describes a shape and holds no value"
 _ADVICE = "Watch the tensor that you feed to the model, and ask for the gradient with respect to that."
+_OUTPUT_ADVICE = (
+    "Make a `keras.Model` that also returns this output, call it in the block, and use that result."
+)
 
 
 def findings(flow: Flow) -> Iterator[Finding]:
     for cut in map(merged, grouped(flow.cuts_of("symbolic-source"))):
-        yield finding(cut, _MESSAGE, _ADVICE, _fix(cut), whole_message=True)
+        if any("output" in (source.op + source.attribute) for source in cut.sources):
+            yield finding(cut, _MESSAGE.replace("input", "output"), _OUTPUT_ADVICE, whole_message=True)
+        else:
+            yield finding(cut, _MESSAGE, _ADVICE, _fix(cut), whole_message=True)
 
 
 def _fed(request: Request, asked: ast.expr) -> ast.Name | None:

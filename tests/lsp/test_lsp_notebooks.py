@@ -34,12 +34,17 @@ async def test_flow_crosses_cells(editor, project):
 
 async def test_a_fix_spans_cells_as_on_the_command_line(editor, project):
     path = project / "a.ipynb"
-    write_notebook(path, CELLS)
-    cells = editor.open_notebook(path.as_uri(), CELLS)
-    fix = (await editor.actions(cells[3]))[0]
-    assert [change.text_document.uri for change in fix.edit.document_changes] == cells[2:]
+    sources = [
+        CELLS[0] + "\ntotal = tf.Variable(0.0)",
+        "%%time\nwith tf.GradientTape() as tape:\n    total.assign_add(w * w)",
+        "grad = tape.gradient(total, w)",
+    ]
+    write_notebook(path, sources)
+    cells = editor.open_notebook(path.as_uri(), sources)
+    fix = (await editor.actions(cells[1]))[0]
+    assert [change.text_document.uri for change in fix.edit.document_changes] == cells[:2]
     editor.apply(fix.edit)
-    assert await editor.rules(cells[3]) == []
+    assert await editor.rules(cells[1]) == []
     assert gradfix.fix(path).fixed
     assert [editor.texts[cell] for cell in cells] == [
         c["source"] for c in json.loads(path.read_text())["cells"]
@@ -50,7 +55,7 @@ async def test_a_fix_spans_cells_as_on_the_command_line(editor, project):
 async def test_fix_all_on_an_untitled_notebook(editor, by_cell):
     cells = editor.open_notebook("untitled:Untitled-1.ipynb", CELLS)
     await editor.run("gradfix.fixAll", cells[0] if by_cell else "untitled:Untitled-1.ipynb")
-    assert editor.texts[cells[2]] == CELLS[2] + "\n    loss = y + 1.0"
+    assert editor.texts[cells[3]] == "with tape:\n    " + CELLS[3]
 
 
 async def test_cells_are_added_moved_removed_and_closed(editor, project):
