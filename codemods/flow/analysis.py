@@ -151,21 +151,15 @@ def _judge_branches(
         return by_step and fixed_sources and request.style != "library"
 
     found: list[Cut] = []
+    on_some_steps = paths.cut_labels() - {"non-differentiable-op"}  # That leaves a source idle, by design.
     for condition in [c for c in conditions.values() if varies(c) or derives][:_CONDITIONS_PER_REQUEST]:
         for outcome in (True, False):
             assumed = paths.assumed | {condition.key: outcome}
             arrivals = paths.follow_branch(condition.key, assumed, known)
             branch = arrivals.get(request.target, NOTHING)
-            blamed = (
-                cuts.blame(paths, lost, assumed, arrivals)
-                if (lost := branch.lost & branch.cut & alive)
-                else ()
-            )
-            for cut in blamed:
-                if cut.rule in _HOLDS_ON_ANY_BRANCH or (
-                    varies(condition) and cut.rule != "non-differentiable-op"
-                ):
-                    found.append(cut)
+            if lost := branch.lost & branch.cut & alive:
+                suspects = on_some_steps if varies(condition) else _HOLDS_ON_ANY_BRANCH
+                found += cuts.blame(paths, lost, assumed, arrivals, suspects)
             if varies(condition):
                 for source in paths.sources_in(alive & end.live & ~branch.any):
                     attendance[source].absent.append(request)

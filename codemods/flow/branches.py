@@ -231,6 +231,8 @@ def each(m: Machine, value: Value, action: Callable[[Value], Value]) -> Value:
 
 def kinds(value: Value) -> set[Kind]:
     """The kinds that a value may have. Python numbers and containers count as arrays."""
+    if type(value) is Node:
+        return {value.kind}
     return {
         option.kind
         if isinstance(option, Node)

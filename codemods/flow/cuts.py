@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gradfix.codemods.flow.graph import Kind, Node, Request, Site
@@ -56,11 +56,16 @@ def _rule(node: Node, labels: Labels) -> str:
 
 
 def blame(
-    paths: Paths, lost: int, assumed: Mapping[Hashable, bool], arrivals: dict[Node, Arrival]
+    paths: Paths,
+    lost: int,
+    assumed: Mapping[Hashable, bool],
+    arrivals: dict[Node, Arrival],
+    suspects: Iterable[str] = _LIKELIEST_FIRST,
 ) -> Iterator[Cut]:
     target = paths.request.target
     certain = arrivals.get(target, NOTHING).cut
-    present = [label for label in _LIKELIEST_FIRST if label in paths.cut_labels()]
+    seen = paths.cut_labels().intersection(suspects)
+    present = [label for label in _LIKELIEST_FIRST if label in seen]
     sizes = range(1, min(len(present), _MOST_KINDS_AT_ONCE) + 1)
     choices = [frozenset(kinds) for size in sizes for kinds in itertools.combinations(present, size)]
     # Two real faults in a row are likelier than one op that was never meant to carry a gradient.

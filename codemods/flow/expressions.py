@@ -75,7 +75,7 @@ def _dict(m: Machine, syntax: ast.Dict) -> Value:
 def _call(m: Machine, syntax: ast.Call) -> Value:
     may_skip = m.shallow and imports.leads_to_other_module(m, syntax.func)
     callee = None if may_skip else evaluate(m, syntax.func)
-    call = Call(syntax)
+    call = Call(syntax, [], {}, [])
     for argument in syntax.args:
         if isinstance(argument, ast.Starred):
             items = containers.iterate(m, evaluate(m, argument.value), argument)

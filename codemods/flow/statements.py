@@ -30,7 +30,8 @@ def run_block(m: Machine, body: list[ast.stmt]) -> Exit | None:
 
 
 def _expression(m: Machine, statement: ast.Expr) -> None:
-    expressions.evaluate(m, statement.value)
+    if type(statement.value) is not ast.Constant:
+        expressions.evaluate(m, statement.value)
 
 
 def _assert(m: Machine, statement: ast.Assert) -> None:

@@ -26,7 +26,8 @@ class Runner:
     ) -> None:
         self._tidies = tidies
         self._options = options
-        self._modules = Modules(project)
+        # A syntax tree has no cycles, so the collector need never scan it.
+        self._modules = Modules(project, gc.freeze) if tidies else Modules(project)
         self._callers = Callers(self._modules, silent)
 
     def report_from(self, path: Path) -> Report:
@@ -41,8 +42,6 @@ class Runner:
             if self._options.use_filter and not worthwhile:
                 return Report()
             module = self._modules.load(path, document)
-            if self._tidies:  # A syntax tree has no cycles, so the collector need never scan it.
-                gc.freeze()
             flow = analyse(self._modules, module, self._options, elsewhere)
         except InputError as error:
             return Report(errors=(error.problem,))
