@@ -1,6 +1,7 @@
 """The command line around the harness. All but the last test borrow the shared TensorFlow."""
 
 import contextlib
+import functools
 import json
 import signal
 import subprocess
@@ -114,13 +115,19 @@ def test_diff_then_fix_prove_a_real_repair(bench, gradfix):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_no_process_and_no_temporary_file(tmp_path, how):
-    code = "import os, tempfile, time\nprint(os.getpid(), tempfile.gettempdir())\ntime.sleep(300)"
-    (tmp_path / "waits.py").write_text(code)
+    code = "import os, tempfile, time\nprint(os.getpid(), tempfile.gettempdir())\ntime.sleep(60)"
+    (tmp_path / "waits.py").write_text(f"{code}\nprint('woke up')")
     command = [sys.executable, "-m", "gradfix", "verify", "waits.py"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+    ) as process:
         pid, temporary = process.stderr.readline().split()
         process.send_signal(how)
-        assert "Traceback" not in process.stderr.read()
+        rest = process.stderr.read()
+    assert "Traceback" not in rest
+    assert "woke up" not in rest
     left, deadline = [Path("/proc", pid), Path(temporary).parent], time.monotonic() + 20
     while any(path.exists() for path in left) and time.monotonic() < deadline:
         time.sleep(0.05)
