@@ -13,13 +13,13 @@ from gradfix.codemods.flow.modules import Module, assignment_targets
 from gradfix.codemods.flow.values import Map, Seq, Value
 from gradfix.codemods.rules import editing, moving
 from gradfix.codemods.rules.footprints import names_bound, names_read
+from gradfix.codemods.rules.mentions import COMPREHENSIONS
 from gradfix.codemods.rules.reporting import finding, grouped, merged, names_of
 
 _IN_PLACE = {ast.Add: "assign_add", ast.Sub: "assign_sub"}
 _SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.MatMult: "@"}
 _RESHAPES = ("reshape", "expand_dims", "squeeze", "transpose", "concat", "stack", "tile", "cast", "subscript")
 _REDUCES = ("reduce_", "norm", "mean", "sum")
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ADVICE = "Change the variable in place, with `.assign_sub(step)` or `.assign(new_value)`."
 _RESHAPED = (
     "Give the result a name of its own, and compute it inside the tape: a variable keeps its shape and dtype."
@@ -173,7 +173,7 @@ def _is_taken(module: Module, names: set[str], at: ast.AST) -> bool:
         isinstance(node, ast.Name)
         and node.id in names
         and not any(
-            isinstance(holder, _COMPREHENSIONS) and node.id in names_bound(holder)
+            isinstance(holder, COMPREHENSIONS) and node.id in names_bound(holder)
             for holder in moving.upward(module, node)
         )
         for node in ast.walk(editing.enclosing(module, at))

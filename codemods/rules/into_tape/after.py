@@ -10,10 +10,8 @@ from gradfix.codemods.flow.modules import Module
 from gradfix.codemods.rules import editing, moving
 from gradfix.codemods.rules.footprints import footprint, root_of
 from gradfix.codemods.rules.into_tape.before import MOVE, holds_only_tapes, sites_in
+from gradfix.codemods.rules.mentions import SOMETIMES_RUN
 from gradfix.codemods.rules.reporting import argument
-
-# A part of these may run later, many times or never.
-_LAZY = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.IfExp, ast.BoolOp)
 
 
 def is_asked_after_its_loop(request: Request) -> bool:
@@ -45,7 +43,7 @@ def _part(module: Module, statement: ast.stmt, sites: list[Site], asking: Site |
     common = next(node for node in chains[0] if all(node in chain for chain in chains))
     if moving.is_compound(statement) or not isinstance(common, ast.expr) or common in asks:
         return None
-    is_lazy = any(isinstance(node, _LAZY) for node in moving.upward(module, module.parents[common]))
+    is_lazy = any(isinstance(node, SOMETIMES_RUN) for node in moving.upward(module, module.parents[common]))
     return None if is_lazy else common
 
 
