@@ -1,8 +1,6 @@
 """Run the analysis and the rules over a project."""
 
-import contextlib
 import gc
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +8,12 @@ from pathlib import Path
 from gradfix.codemods import candidates, workers
 from gradfix.codemods.findings import Finding, InputError, Problem, Report
 from gradfix.codemods.options import Options
+from gradfix.codemods.room import with_room
 from gradfix.codemods.source.project import Project
 
 # In a run of this size every target is parsed, so that each syntax error is reported.
 _ALWAYS_PARSED = 50
 _SHORT_RUN = 8
-_STACK_DEPTH = 3000
 
 
 def check(
@@ -34,37 +32,27 @@ def check(
     targets = set(project.targets)
     files = list(dict.fromkeys([*project.targets, *project.files]))
     findings: list[Finding] = []
-    with _room_to_work():
+    errors: list[Problem] = []
+
+    def search() -> None:
         seen = workers.spread(lambda path: glance(project, path), files, options.jobs, chunk=200)
         glances = dict(zip(files, seen, strict=True))
-        errors = [looked.problem for looked in glances.values() if looked.problem]
+        errors.extend(looked.problem for looked in glances.values() if looked.problem)
         chosen = candidates.choose(glances, targets) if options.use_filter else candidates.Selection(files)
         unwalked = {path for path in targets if not (glances[path].asks or glances[path].has_layers)}
         if len(targets) > _ALWAYS_PARSED:
             unwalked = {path for path in unwalked if path.suffix == ".ipynb"}
-        errors += [problem for path in unwalked for problem in _syntax_problems(project, path)]
+        errors.extend(problem for path in unwalked for problem in _syntax_problems(project, path))
         for done, report in enumerate(_walk(project, options, chosen), start=1):
-            findings += report.findings
-            errors += report.errors
+            findings.extend(report.findings)
+            errors.extend(report.errors)
             if progress:
                 progress(done, len(chosen.roots))
+
+    with_room(search)
     reported = sorted({error for error in errors if error.path in targets}, key=lambda e: (e.path, e.message))
     editable = set(files) if fix_anywhere else targets
     return Report(tuple(_for_targets(project, _distinct(findings), targets, editable)), tuple(reported))
-
-
-@contextlib.contextmanager
-def _room_to_work() -> Iterator[None]:
-    """A walk nests deeply. A long run collects its garbage itself, between files."""
-    depth, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(depth, _STACK_DEPTH))
-    gc.disable()
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(depth)
-        if was_collecting:
-            gc.enable()
 
 
 def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
