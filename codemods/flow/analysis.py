@@ -52,7 +52,7 @@ class _Attendance:
 
 def analyse(modules: Modules, module: Module, options: Options, requesting_elsewhere: set[str]) -> Flow:
     """`requesting_elsewhere` names the functions of imported modules that ask for gradients."""
-    machine = Machine(modules, module, options.evidence)
+    machine = Machine.starting_in(module, modules, options.evidence)
     entries.walk(machine, requesting_elsewhere)
     flow = Flow(modules, options, machine.requests, machine.applied, dismantle=machine.dismantle)
     by_call: dict[ast.AST, list[Request]] = {}

@@ -13,38 +13,39 @@ _SHORT_UPDATE = 6
 
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
-    if isinstance(target, ast.Name):
+    if type(target) is ast.Name:
         scope = m.frame.scope
         if scope.outer_names:
             scope, m.last_store = scope.outer_names.get(target.id, scope), m.time + 1
-        is_data = isinstance(value, Node) and value.op == "part" and not value.weights_of
+        is_data = type(value) is Node and value.op == "part" and not value.weights_of
         if (
             is_data or isinstance(m.frame.statement, (ast.Assign, ast.AnnAssign))
         ) and not m.frame.in_comprehension:
             _name(value, target.id)
-        note_rebinding(m, scope.slots.get(target.id), value, target)
+        if old := scope.slots.get(target.id):
+            note_rebinding(m, old, value, target)
         m.write(scope.slots, target.id, value)
-    elif isinstance(target, ast.Attribute):
+    elif type(target) is ast.Attribute:
         _name(
             value, f"{target.value.id}.{target.attr}" if isinstance(target.value, ast.Name) else target.attr
         )
         attributes.store(m, expressions.evaluate(m, target.value), target.attr, value, target)
-    elif isinstance(target, ast.Subscript):
+    elif type(target) is ast.Subscript:
         container, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)
         containers.store(m, container, index, value, target)
     elif isinstance(target, (ast.Tuple, ast.List)):
-        starred = next((i for i, item in enumerate(target.elts) if isinstance(item, ast.Starred)), None)
+        starred = next((i for i, item in enumerate(target.elts) if type(item) is ast.Starred), None)
         values = containers.unpack(m, value, len(target.elts), starred, target)
         for item, part in zip(target.elts, values, strict=True):
-            assign(m, item.value if isinstance(item, ast.Starred) else item, part)
+            assign(m, item.value if type(item) is ast.Starred else item, part)
 
 
 def _name(value: Value, name: str) -> None:
-    if isinstance(value, Seq) and value.items.exact:
+    if type(value) is Seq and value.items.exact:
         for index, item in enumerate(value.items.values):
             if getattr(item, "kind", None) is Kind.VARIABLE:
                 _name(item, f"{name}[{index}]")
-    if isinstance(value, Node) and value.layer and value.attribute:  # It goes by its layer's name.
+    if type(value) is Node and value.layer and value.attribute:  # It goes by its layer's name.
         return
     if isinstance(value, (Node, Instance)) and not value.name:
         value.name = name
@@ -52,15 +53,15 @@ def _name(value: Value, name: str) -> None:
 
 def note_rebinding(m: Machine, old: Value | None, new: Value, target: ast.AST) -> None:
     """Remember a tensor that is computed from a variable and then takes the variable's name."""
-    if isinstance(old, Seq) and isinstance(new, Seq) and len(old.items.values) == len(new.items.values):
+    if type(old) is Seq and type(new) is Seq and len(old.items.values) == len(new.items.values):
         for before, after in zip(old.items.values, new.items.values, strict=True):
-            if isinstance(after, Node):
+            if type(after) is Node:
                 note_rebinding(m, before, after, target)
-    if isinstance(old, Map) and isinstance(new, Map):
+    if type(old) is Map and type(new) is Map:
         for key, after in new.slots.items():
-            if isinstance(after, Node):
+            if type(after) is Node:
                 note_rebinding(m, old.slots.get(key), after, target)
-    if not (isinstance(old, Node) and isinstance(new, Node) and new.effect is Effect.OP):
+    if not (type(old) is Node and type(new) is Node and new.effect is Effect.OP):
         return
     # Under a tape that has yet to be asked, this is a step of the forward pass.
     if m.tapes and not (new.after_gradient and m.requests and m.tapes == (m.requests[-1].tape,)):

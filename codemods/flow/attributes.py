@@ -36,12 +36,16 @@ from gradfix.codemods.flow.values import (
 
 
 def load(m: Machine, owner: Value, name: str, at: ast.AST) -> Value:
-    if isinstance(owner, Ref):
+    if type(owner) is Ref:
         return _of_library(m, owner, name, at)
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _of_instance(m, owner, name, at)
-    if isinstance(owner, Node):
+    if type(owner) is Node:
         return tensors.attribute(m, owner, name, at)
+    return _of_other(m, owner, name, at)
+
+
+def _of_other(m: Machine, owner: Value, name: str, at: ast.AST) -> Value:
     if isinstance(owner, Choice):
         return branches.each(m, owner, lambda option: load(m, option, name, at))
     if isinstance(owner, Seq) and name in owner.fields:

@@ -39,19 +39,21 @@ class Exit(enum.Enum):
 
 def key_of(value: Value) -> Hashable:
     """Equal for two values that are known to be the same."""
-    if isinstance(value, Const):
+    if type(value) is Node:
+        return value.key or value
+    if type(value) is Const:
         return "constant", repr(value.value)
-    if isinstance(value, Ref):
+    if type(value) is Ref:
         return value.name
-    if isinstance(value, Choice) and value.size <= 4:
+    if type(value) is Choice and value.size <= 4:
         return value.condition.key, key_of(value.yes), key_of(value.no)
-    return value.key or value if isinstance(value, Node) else value
+    return value
 
 
 def varies(value: Value) -> int:
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return max(value.condition.varies, varies(value.yes), varies(value.no))
-    return value.varies if isinstance(value, Node) else 0
+    return value.varies if type(value) is Node else 0
 
 
 def undecided(varying: int = 0) -> Condition:
@@ -61,19 +63,22 @@ def undecided(varying: int = 0) -> Condition:
 def test(m: Machine, value: Value) -> bool | Guard:
     """The value's truth, or the condition on which it is true."""
     value = m.narrow(value)
-    if isinstance(value, Const):
+    if type(value) is Const:
         return bool(value.value)
-    if isinstance(value, Seq):
+    if type(value) is Node:
+        known = m.assumed.get(key := value.key or value)
+        return (Condition(key, value.varies, value.kind is not Kind.ARRAY), True) if known is None else known
+    if type(value) is Seq:
         if value.items.exact:
             return bool(value.items.values)
-    elif isinstance(value, Map):
+    elif type(value) is Map:
         if REST not in value.slots:
             return bool(value.slots)
-    elif isinstance(value, Choice):
+    elif type(value) is Choice:
         yes, no = test(m, value.yes), test(m, value.no)
         if isinstance(yes, bool) and isinstance(no, bool):
             return yes if yes == no else (value.condition, yes)
-    elif not isinstance(value, (Node, Ref)):
+    elif type(value) is not Ref:
         return True
     # A container's key is its content, since it may have changed since the last test.
     key = value.items if isinstance(value, Seq) else object() if isinstance(value, Map) else key_of(value)
@@ -88,12 +93,12 @@ def boolean(outcome: bool | Guard, *, negate: bool = False) -> Value:
 
 
 def choose(m: Machine, guard: Guard, taken: Value, otherwise: Value) -> Value:
-    if taken is otherwise or (isinstance(taken, (Const, Ref)) and key_of(taken) == key_of(otherwise)):
+    if taken is otherwise or (type(taken) in (Const, Ref) and key_of(taken) == key_of(otherwise)):
         return taken
-    if isinstance(taken, Items) and isinstance(otherwise, Items):
+    if type(taken) is Items and type(otherwise) is Items:
         return _merge_items(m, guard, taken, otherwise)
     yes, no = (taken, otherwise) if guard[1] else (otherwise, taken)
-    size = getattr(yes, "size", 1) + getattr(no, "size", 1)
+    size = (yes.size if type(yes) is Choice else 1) + (no.size if type(no) is Choice else 1)
     choice = Choice(guard[0], yes, no, size)
     return choice if size <= _MAX_TENSOR_CHOICE_SIZE else _collapse(m, choice)
 
@@ -172,8 +177,9 @@ def _attempt(m: Machine, guard: Guard, side: Callable[[], Exit | None]) -> tuple
     finally:
         m.journal = outer
         m.forget_guards(kept)
-    for tape in set(tapes) ^ set(m.tapes):
-        tape.loose = True
+    if m.tapes is not tapes:
+        for tape in set(tapes) ^ set(m.tapes):
+            tape.loose = True
     written: Journal = {}
     for place, (slots, key, old) in journal.items():
         written[place] = (slots, key, slots[key])
@@ -190,26 +196,36 @@ def fork(
 ) -> Exit | None:
     opposite = (guard[0], not guard[1])
     (first_end, first), (second_end, second) = _attempt(m, guard, taken), _attempt(m, opposite, otherwise)
+    if first_end is Exit.BREAK and second_end in (None, Exit.CONTINUE):
+        _set_aside(m, first)
+    elif second_end is Exit.BREAK and first_end in (None, Exit.CONTINUE):
+        _set_aside(m, second)
     local = m.frame.scope.slots if m.frame.function else None
-    for ending, written, other_end in ((first_end, first, second_end), (second_end, second, first_end)):
-        if ending is Exit.BREAK and other_end in (None, Exit.CONTINUE):  # Later passes must not see these.
-            for place in [place for place, entry in written.items() if entry[0] is m.frame.scope.slots]:
-                _, name, value = written.pop(place)
-                m.frame.broken_off += [(name, value)] if value else []
     for place, (slots, key, _) in (first | second).items():
-        values = [
-            written[place][2] if place in written else slots.get(key)
-            for ending, written in ((first_end, first), (second_end, second))
-            if ending is not Exit.RAISE and not (ending is Exit.RETURN and slots is local)
-        ]
-        present = [value for value in values if value is not None]
-        if present:
-            m.write(slots, key, choose(m, guard, present[0], present[-1]))
+        yes = no = None
+        if not first_end or _outlasts(first_end, slots is local):
+            yes = first[place][2] if place in first else slots.get(key)
+        if not second_end or _outlasts(second_end, slots is local):
+            no = second[place][2] if place in second else slots.get(key)
+        if merged := choose(m, guard, yes, no) if yes and no else yes or no:
+            m.write(slots, key, merged)
     if first_end and second_end:
         return min(first_end, second_end, key=lambda ending: ending.value)
     if first_end or second_end:
         m.assume(opposite if first_end else guard)
     return None
+
+
+def _set_aside(m: Machine, written: Journal) -> None:
+    """Later passes of a loop must not see the names that a side set before its `break`."""
+    for place in [place for place, entry in written.items() if entry[0] is m.frame.scope.slots]:
+        _, name, value = written.pop(place)
+        m.frame.broken_off += [(name, value)] if value else []
+
+
+def _outlasts(ending: Exit, is_local: bool) -> bool:
+    """Whether later code can see what a side wrote before it ended so."""
+    return ending is not Exit.RAISE and not (ending is Exit.RETURN and is_local)
 
 
 def either(m: Machine, guard: Guard, taken: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
@@ -221,7 +237,7 @@ def either(m: Machine, guard: Guard, taken: Callable[[], Value], otherwise: Call
 def each(m: Machine, value: Value, action: Callable[[Value], Value]) -> Value:
     """Apply `action` to whichever object `value` is. A side that is None would crash, so it is not taken."""
     value = m.narrow(value)
-    if not isinstance(value, Choice):
+    if type(value) is not Choice:
         return action(value)
     yes, no = value.yes, value.no
     if is_none(yes) or is_none(no):
@@ -233,6 +249,8 @@ def kinds(value: Value) -> set[Kind]:
     """The kinds that a value may have. Python numbers and containers count as arrays."""
     if type(value) is Node:
         return {value.kind}
+    if type(value) is Const:
+        return {Kind.ARRAY}
     return {
         option.kind
         if isinstance(option, Node)

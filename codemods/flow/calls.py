@@ -26,6 +26,7 @@ from gradfix.codemods.flow.values import (
     Choice,
     Class,
     Function,
+    FunctionSyntax,
     Instance,
     Items,
     Map,
@@ -74,37 +75,37 @@ def with_defaults(m: Machine, function: Function) -> Function:
 
 
 def call(m: Machine, callee: Value, arguments: Call) -> Value:
-    if isinstance(callee, Ref):
+    if type(callee) is Ref:
         return library.call(m, callee.name, arguments)
-    if isinstance(callee, Function):
+    if type(callee) is Function:
         return _call_function(m, callee, arguments)
-    if isinstance(callee, Partial):
+    if type(callee) is Partial:
         args, kwargs = [*callee.args, *arguments.args], callee.kwargs | arguments.kwargs
         return call(m, callee.function, Call(arguments.at, args, kwargs, arguments.spread))
-    if isinstance(callee, Node):
+    if type(callee) is Node:
         return tensors.call(m, callee, arguments)
-    if isinstance(callee, Method):
+    if type(callee) is Method:
         return _call_method(m, callee.receiver, callee.name, arguments)
-    if isinstance(callee, Instance):
+    if type(callee) is Instance:
         own = classes.bound(m, callee, "__call__")
         return call(m, own, arguments) if own else layers.method(m, callee, "__call__", arguments)
-    if isinstance(callee, Class):
+    if type(callee) is Class:
         return classes.instantiate(m, callee, arguments)
-    if isinstance(callee, Choice):
+    if type(callee) is Choice:
         return branches.each(m, callee, lambda option: call(m, option, arguments))
     return unseen(m, arguments, Reach.EVERYTHING)
 
 
 def _call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
-    if isinstance(receiver, Seq):
+    if type(receiver) is Seq:
         return containers.list_method(m, receiver, name, arguments)
-    if isinstance(receiver, Map):
+    if type(receiver) is Map:
         return containers.dict_method(m, receiver, name, arguments)
-    if isinstance(receiver, Tape):
+    if type(receiver) is Tape:
         return tapes.method(m, receiver, name, arguments)
-    if isinstance(receiver, Instance):
+    if type(receiver) is Instance:
         return layers.method(m, receiver, name, arguments)
-    return receiver if isinstance(receiver, Function) else m.plain(arguments.at)
+    return receiver if type(receiver) is Function else m.plain(arguments.at)
 
 
 def _decorate(m: Machine, function: Function, decorators: list[ast.expr]) -> Value:
@@ -147,10 +148,7 @@ def _call_function(m: Machine, function: Function, arguments: Call) -> Value:
 
 def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
     syntax, caller = function.syntax, m.site(arguments.at)
-    recursions = sum(
-        1 for site in caller.stack() if site.frame.function and site.frame.function.syntax is syntax
-    )
-    too_far = m.steps_left <= 0 or m.frame.depth >= _MAX_DEPTH or recursions > 1
+    too_far = m.steps_left <= 0 or m.frame.depth >= _MAX_DEPTH or _times_running(m.frame, syntax) > 1
     if too_far or _awaits_override(function, arguments):
         return unseen(m, arguments, Reach.EVERYTHING, callbacks=False)
     m.entered.add(syntax)
@@ -185,6 +183,16 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
         result = value
     frame.returns.clear()
     return result
+
+
+def _times_running(frame: Frame, syntax: FunctionSyntax) -> int:
+    times = 0
+    while True:
+        if frame.function and frame.function.syntax is syntax:
+            times += 1
+        if frame.caller is None:
+            return times
+        frame = frame.caller.frame
 
 
 def _awaits_override(function: Function, arguments: Call) -> bool:
@@ -239,9 +247,9 @@ def with_anything(m: Machine, at: ast.AST, values: Iterable[Value] = ()) -> Call
 def escape(values: Iterable[Value]) -> None:
     """From now on, unseen code may hold these."""
     for value in contents(values):
-        if isinstance(value, (Node, Instance)):
+        if type(value) is Node or type(value) is Instance:
             value.escaped = True
-        elif isinstance(value, Tape):
+        elif type(value) is Tape:
             value.loose = True
 
 
@@ -256,8 +264,8 @@ def unseen(
 ) -> Node:
     """The result of code that cannot be read. It may depend on every argument, and may call them."""
     at, given = arguments.at, arguments.everything()
-    held = list(contents(given, objects=False))
-    functions = [value for value in held if isinstance(value, (Function, Partial))]
+    held = contents(given, objects=False)
+    functions = [value for value in held if type(value) in (Function, Partial)]
     results = []
     if functions and (not callbacks or m.steps_left <= 0):
         reach = Reach.EVERYTHING
@@ -268,9 +276,8 @@ def unseen(
         escape([callee, *given])
     node = m.node(op, at, [callee, *given, *results], Kind.UNKNOWN, Effect.CALL)
     node.reach = reach
-    node.anchors = tuple(
-        value for value in (*held, *getattr(callee, "anchors", ())) if isinstance(value, Instance)
-    )
+    held += callee.anchors if type(callee) is Node else ()
+    node.anchors = tuple([value for value in held if type(value) is Instance])
     for value in given if reach else ():
         if isinstance(value, Seq) and not value.items.values:
             m.append(value.slots, 0, node)

@@ -70,29 +70,29 @@ def another(m: Machine, item: Value, at: ast.AST) -> Value:
 
 def iterate(m: Machine, value: Value, at: ast.AST) -> Items:
     value = m.narrow(value)
-    if isinstance(value, Seq):
+    if type(value) is Seq:
         items = value.items
         return items if items.exact or items.values else iterate(m, m.unknown(at), at)
     if isinstance(text := constant(value), str) and 0 < len(text) < 10:
         return Items(tuple(map(Const, text)))
-    if isinstance(value, Map):
+    if type(value) is Map:
         keys = [m.plain(at) if key is REST else Const(key) for key in value.slots]
         return Items(tuple(keys), REST not in value.slots)
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         if is_none(value.yes) or is_none(value.no):
             return iterate(m, value.no if is_none(value.yes) else value.yes, at)
         merged = branches.choose(
             m, (value.condition, True), iterate(m, value.yes, at), iterate(m, value.no, at)
         )
-        assert isinstance(merged, Items)
+        assert type(merged) is Items
         return merged
-    if isinstance(value, Instance) and (method := classes.bound(m, value, "__iter__")):
+    if type(value) is Instance and (method := classes.bound(m, value, "__iter__")):
         result = calls.call(m, method, Call(at))
-        value = result if isinstance(result, Seq) else m.unknown(at, [result, value])
+        value = result if type(result) is Seq else m.unknown(at, [result, value])
         return iterate(m, value, at)
-    whole = value if isinstance(value, Node) else m.unknown(at, [value])
+    whole = value if type(value) is Node else m.unknown(at, [value])
     item = part_of(m, whole, None, at)
-    if isinstance(item, Node):
+    if type(item) is Node:
         item.varies = item.time
     return Items((item,), exact=False)
 
@@ -116,17 +116,17 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None, at: ast.AS
 
 
 def load(m: Machine, container: Value, index: Value, at: ast.AST) -> Value:
-    if isinstance(container, Choice):
+    if type(container) is Choice:
         return branches.each(m, container, lambda option: load(m, option, index, at))
-    if isinstance(container, (Seq, Map)) and isinstance(index, Choice):
+    if isinstance(container, (Seq, Map)) and type(index) is Choice:
         return branches.each(m, index, lambda option: load(m, container, option, at))
-    if isinstance(container, Seq):
+    if type(container) is Seq:
         return m.narrow(_item(m, container.items, index, at))
-    if isinstance(container, Map):
+    if type(container) is Map:
         return m.narrow(_entry(m, container, index, at) or m.unknown(at, [container]))
-    if isinstance(container, Node):
+    if type(container) is Node:
         return _subscript(m, container, index, at)
-    if isinstance(container, Instance) and (method := classes.bound(m, container, "__getitem__")):
+    if type(container) is Instance and (method := classes.bound(m, container, "__getitem__")):
         return calls.call(m, method, Call(at, [index]))
     return m.plain(at) if isinstance(constant(container), str) else m.unknown(at, [container])
 

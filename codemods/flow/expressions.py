@@ -33,7 +33,9 @@ from gradfix.codemods.flow.values import (
 )
 
 _LONGEST_TEXT = 200
-_AS_THEY_ARE = frozenset({Node, Instance})
+# What a name can hold with no choice to narrow, no import to resolve and no statement left to run.
+_SETTLED_AT_TOP_LEVEL = frozenset({Node, Instance})
+_SETTLED = _SETTLED_AT_TOP_LEVEL | {Const, Seq, Map, Function}
 
 
 def evaluate(m: Machine, syntax: ast.expr) -> Value:
@@ -45,15 +47,18 @@ def evaluate(m: Machine, syntax: ast.expr) -> Value:
 
 
 def _name(m: Machine, syntax: ast.Name) -> Value:
-    local = m.frame.scope.slots.get(syntax.id)
-    return local if type(local) in _AS_THEY_ARE and local else imports.look_up(m, syntax.id, syntax)
+    scope = m.frame.scope
+    local = scope.slots.get(syntax.id)
+    if local is None or type(local) not in (_SETTLED if scope.parent else _SETTLED_AT_TOP_LEVEL):
+        return imports.look_up(m, syntax.id, syntax)
+    return local
 
 
 def _sequence(m: Machine, syntax: ast.List | ast.Tuple | ast.Set) -> Value:
     values: list[Value] = []
     exact = True
     for element in syntax.elts:
-        if isinstance(element, ast.Starred):
+        if type(element) is ast.Starred:
             items = containers.iterate(m, evaluate(m, element.value), element)
             values += items.values
             exact = exact and items.exact
@@ -77,7 +82,7 @@ def _call(m: Machine, syntax: ast.Call) -> Value:
     callee = None if may_skip else evaluate(m, syntax.func)
     call = Call(syntax, [], {}, [])
     for argument in syntax.args:
-        if isinstance(argument, ast.Starred):
+        if type(argument) is ast.Starred:
             items = containers.iterate(m, evaluate(m, argument.value), argument)
             (call.args if items.exact and not call.spread else call.spread).extend(items.values)
         else:

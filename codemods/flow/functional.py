@@ -121,6 +121,7 @@ def replay(m: Machine, model: Instance, call: Call) -> Value:
         for node in _drawn([end]):
             if node not in copies:
                 twin = copies[node] = copy.copy(node)
+                m.nodes.append(twin)
                 twin.inputs = tuple(copies.get(parent, parent) for parent in node.inputs)
                 twin.time, twin.tapes, twin.slots, twin.deferral = m.tick(), m.tapes, {}, m.deferral
                 twin.symbolic = m.symbolic or any(parent.symbolic for parent in twin.inputs)

@@ -135,63 +135,50 @@ class Gradient:
     expected_none: bool = False  # The program asserts that it is None.
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Node(Value):
-    """A tensor, a variable, an array or an unknown object, with the nodes that it came from.
+    """A tensor, a variable, an array or an unknown object, with the nodes that it came from."""
 
-    Class attributes are the defaults, which keeps a node cheap to make.
-    """
-
+    time: int
+    op: str
+    inputs: tuple[Node, ...]
+    kind: Kind
+    effect: Effect
+    site: Site
+    tapes: tuple[Tape, ...]
+    slots: Slots = field(default_factory=dict)
     cut: str | None = None  # The rule that names this op, if no gradient crosses it.
-    reach = Reach.NOTHING
-    varies = 0
+    reach: Reach = Reach.NOTHING
+    varies: int = 0
     key: Hashable = None
-    name = ""
+    name: str = ""
     dtype: str | None = None
     parent: Node | None = None  # The object of which this is an item or attribute.
-    attribute = ""
+    attribute: str = ""
     callee: Node | None = None
     condition: Condition | None = None  # Picks the first input or the second.
     deferral: Deferral | None = None
     gradient: Gradient | None = None
-    after_gradient = False
-    from_variable = False
-    escaped = False
-    shown = False  # A run saw a gradient cut on this line, for want of a tape.
-    is_global = False
-    holds_weights = False  # An unknown object whose weights were asked for.
-    is_keras_model = False
-    is_deferred = False  # TFP's stand-in for a tensor, which reads its variables on each use.
+    after_gradient: bool = False
+    from_variable: bool = False
+    escaped: bool = False
+    shown: bool = False  # A run saw a gradient cut on this line, for want of a tape.
+    is_global: bool = False
+    holds_weights: bool = False  # An unknown object whose weights were asked for.
+    is_keras_model: bool = False
+    is_deferred: bool = False  # TFP's stand-in for a tensor, which reads its variables on each use.
     weights_of: Node | None = None
-    symbolic = False  # Part of a functional model's graph.
+    symbolic: bool = False  # Part of a functional model's graph.
     replayed_at: Site | None = None  # The model call that ran this copy of a symbolic node.
     layer: Instance | None = None  # The layer that owns this weight, or made this symbolic output.
     anchors: tuple[Value, ...] = ()  # Held, but carrying no gradient.
     trainable: bool | None = True
-    keras_weight = False
-    frozen = False  # Its layer was not trainable when its weights were last listed.
-    written = False
+    keras_weight: bool = False
+    frozen: bool = False  # Its layer was not trainable when its weights were last listed.
+    written: bool = False
     writes: Node | None = None  # The variable that this node stores a value in.
     replaces: tuple[Node, Site] | None = None  # The variable whose name this tensor took, and where.
     stored: tuple[tuple[Instance, str, Site], ...] = ()  # Attributes that were set to this node.
-
-    def __init__(
-        self,
-        time: int,
-        op: str,
-        inputs: tuple[Node, ...],
-        kind: Kind,
-        effect: Effect,
-        site: Site,
-        tapes: tuple[Tape, ...],
-    ) -> None:
-        self.time = time
-        self.op = op
-        self.inputs = inputs
-        self.kind = kind
-        self.effect = effect
-        self.site = site
-        self.tapes = tapes
-        self.slots: Slots = {}
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name} #{self.time} line {getattr(self.site.syntax, 'lineno', 0)}>"

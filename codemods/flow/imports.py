@@ -68,7 +68,7 @@ def leads_to_other_module(m: Machine, callee: ast.expr) -> bool:
 
 def resolved(m: Machine, value: Value) -> Value:
     value = m.narrow(value)
-    if not isinstance(value, Import):
+    if type(value) is not Import:
         return value
     if value.resolved is None:
         value.resolved = Ref(f"_unresolved.{value.module}.{value.name}")  # Stands while an import cycle runs.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,57 +51,64 @@ class Exhausted(Exception):
     """The walk from one entry has used up its steps."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Machine:
     """One module's walk. Nothing in it is shared with another module's, so their order cannot matter."""
 
-    def __init__(self, modules: Modules, main: Module, evidence: frozenset[Evidence]) -> None:
-        self.modules = modules
-        self.evidence = evidence
-        self.main = Namespace(main, Scope(None), is_main=True)
-        self.namespaces: dict[Path, Namespace] = {main.path: self.main}
-        self.frame = Frame(self.main, self.main.scope)
-        self.time = 1
-        self.steps_left = self.steps_to_earn = 0
-        self.shallow = False  # Other modules matter only where a weight is handed to them.
-        self.loop_depth = 0
-        self.repeating_since: int | None = None  # When the code that runs on every step began.
-        self.open_loop_since = 0  # The serial of the first list made in a loop of unknown length.
-        self.at_top_level = False
-        self.tapes: tuple[Tape, ...] = ()
-        self.requests: list[Request] = []
-        self.guards: list[Guard] = []
-        self.assumed: dict[Hashable, bool] = {}
-        self.journal: Journal | None = None
-        self.deferral: Deferral | None = None
-        self.custom_gradient = False
-        self.symbolic = False
-        self.training_told = False  # An enclosing layer call has a value for `training`.
-        self.traced = False  # The code may run under `tf.function`.
-        self.opaque_call: Site | None = None
-        self.entered: set[FunctionSyntax] = set()
-        self.strangers: dict[str, Node] = {}
-        self.evaluated: list[tuple[ast.expr, Value, int]] = []
-        self.applied: list[Use] = []
-        self.training_loops: set[ast.AST] = set()
-        self.symbolic_calls = 0
-        self.last_store = 0  # When an attribute, or a name of an outer scope, was last set.
-        self.picks_sources: set[Hashable] = set()  # Conditions that chose among lists of variables.
-        self.closures: list[Function] = []
-        self.rebound_variable = False
-        self.gave_up = False
-        self.derived = False  # Something was computed from a variable while no tape recorded.
-        self.nodes: list[Node] = []
-        self.scopes: list[Slots | list[Any]] = []  # With `nodes`, what `dismantle` empties.
+    modules: Modules
+    main: Namespace
+    evidence: frozenset[Evidence]
+    namespaces: dict[Path, Namespace]
+    frame: Frame
+    time: int = 1
+    steps_left: int = 0
+    steps_to_earn: int = 0
+    shallow: bool = False  # Other modules matter only where a weight is handed to them.
+    loop_depth: int = 0
+    repeating_since: int | None = None  # When the code that runs on every step began.
+    open_loop_since: int = 0  # The serial of the first list made in a loop of unknown length.
+    at_top_level: bool = False
+    tapes: tuple[Tape, ...] = ()
+    requests: list[Request] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
+    assumed: dict[Hashable, bool] = field(default_factory=dict)
+    journal: Journal | None = None
+    deferral: Deferral | None = None
+    custom_gradient: bool = False
+    symbolic: bool = False
+    training_told: bool = False  # An enclosing layer call has a value for `training`.
+    traced: bool = False  # The code may run under `tf.function`.
+    opaque_call: Site | None = None
+    entered: set[FunctionSyntax] = field(default_factory=set)
+    strangers: dict[str, Node] = field(default_factory=dict)
+    evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)
+    applied: list[Use] = field(default_factory=list)
+    training_loops: set[ast.AST] = field(default_factory=set)
+    symbolic_calls: int = 0
+    last_store: int = 0  # When an attribute, or a name of an outer scope, was last set.
+    picks_sources: set[Hashable] = field(default_factory=set)  # Conditions that chose among variables.
+    closures: list[Function] = field(default_factory=list)
+    rebound_variable: bool = False
+    gave_up: bool = False
+    derived: bool = False  # Something was computed from a variable while no tape recorded.
+    nodes: list[Node] = field(default_factory=list)
+    scopes: list[Slots | list[Any]] = field(default_factory=list)  # With `nodes`, what `dismantle` empties.
+
+    @classmethod
+    def starting_in(cls, module: Module, modules: Modules, evidence: frozenset[Evidence]) -> Machine:
+        main = Namespace(module, Scope(None), is_main=True)
+        return cls(modules, main, evidence, {module.path: main}, Frame(main, main.scope))
 
     def dismantle(self) -> None:
         """Break the record's cycles. Freeing it this way costs far less than leaving it to the collector."""
+        self.evaluated.clear()
         for node in self.nodes:
-            del node.inputs, node.site, node.slots, node.tapes
-            if node.weights_of or node.gradient or node.stored or node.layer or node.anchors:
-                vars(node).clear()
+            del node.inputs, node.site, node.slots, node.tapes, node.key, node.parent, node.callee
+            del node.weights_of, node.gradient, node.stored, node.layer, node.anchors
         for slots in (*self.scopes, *(namespace.scope.slots for namespace in self.namespaces.values())):
             slots.clear()
-        vars(self).clear()
+        for name in self.__slots__:
+            delattr(self, name)
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
@@ -123,11 +131,13 @@ class Machine:
     @contextlib.contextmanager
     def setting(self, **state: Any) -> Iterator[None]:
         before = {name: getattr(self, name) for name in state}
-        vars(self).update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
         try:
             yield
         finally:
-            vars(self).update(before)
+            for name, value in before.items():
+                setattr(self, name, value)
 
     @contextlib.contextmanager
     def deferring(self) -> Iterator[None]:
@@ -221,11 +231,7 @@ class Machine:
                 self.earn(30)
             else:
                 self.derived = True
-        if (
-            self.evidence
-            and effect is not Effect.PASS
-            and any(self.shown_by_run(r, node.site) for r in _UNRECORDED)
-        ):
+        if self.evidence and effect is not Effect.PASS and self._shown_unrecorded(node.site):
             node.shown, node.effect = True, Effect.OP if effect is Effect.CALL else effect
         if self.deferral:
             node.deferral = self.deferral
@@ -236,6 +242,9 @@ class Machine:
         elif cut:
             node.cut = cut
         return node
+
+    def _shown_unrecorded(self, site: Site) -> bool:
+        return any(self.shown_by_run(rule, site) for rule in _UNRECORDED)
 
     def is_guarded(self, gradient: Node) -> bool:
         return self.assumed.get(("None", gradient)) is False
@@ -276,7 +285,9 @@ class Machine:
     def plain(self, at: ast.AST, values: Iterable[Value] = ()) -> Node:
         """A number, string or shape that carries no gradient from `values`."""
         node = self.node("plain", at, (), Kind.ARRAY, Effect.PASS)
-        node.varies = max((value.varies for value in values if isinstance(value, Node)), default=0)
+        for value in values:
+            if type(value) is Node and value.varies > node.varies:
+                node.varies = value.varies
         return node
 
     def as_node(self, value: Value, at: ast.AST) -> Node:
@@ -299,17 +310,18 @@ class Machine:
         if type(value) not in _PARTS:
             return
         seen = set() if seen is None else seen
-        if isinstance(value, Choice):
+        if type(value) is Choice:
             narrowed = self.narrow(value)
-            if isinstance(narrowed, Choice):
+            if type(narrowed) is Choice:
                 found += self._either(narrowed, at, seen)
             else:
                 self._gather(narrowed, at, found, seen)
         elif value not in seen:
             seen.add(value)
             self.spend(1)
-            for part in parts(value):
-                self._gather(part, at, found, seen)
+            for part in _PARTS[type(value)](value):
+                if type(part) is not Const:
+                    self._gather(part, at, found, seen)
 
     def _either(self, choice: Choice, at: ast.AST, seen: set[Value]) -> list[Node]:
         self.spend(3 + (len(seen) >> 4))
@@ -318,16 +330,21 @@ class Machine:
         self._gather(choice.no, at, sides[1], set(seen))
         if sides[0] == sides[1]:
             return sides[0]
-        site = self.site(at)
-        groups = [Node(self.tick(), "group", tuple(s), Kind.TENSORS, Effect.PASS, site, ()) for s in sides]
-        either = Node(self.tick(), "either", tuple(groups), Kind.TENSORS, Effect.PASS, site, ())
-        either.condition = choice.condition
-        for group, side in zip(groups, sides, strict=True):
-            group.symbolic = any(node.symbolic for node in side)
-        either.symbolic = groups[0].symbolic or groups[1].symbolic
-        either.from_variable = any(node.from_variable for side in sides for node in side)
-        either.after_gradient = any(node.after_gradient for side in sides for node in side)
+        site = Site(self.frame, at, self.frame.statement)
+        yes, no = self._group(sides[0], site), self._group(sides[1], site)
+        either = self._group([yes, no], site)
+        either.op, either.condition = "either", choice.condition
         return [either]
+
+    def _group(self, nodes: list[Node], site: Site) -> Node:
+        self.time += 1
+        group = Node(self.time, "group", tuple(nodes), Kind.TENSORS, Effect.PASS, site, ())
+        self.nodes.append(group)
+        for node in nodes:
+            group.symbolic |= node.symbolic
+            group.from_variable |= node.from_variable
+            group.after_gradient |= node.after_gradient
+        return group
 
 
 def listed(slots: Slots, key: Any) -> tuple[Value, ...]:

@@ -6,7 +6,7 @@ import ast
 import os
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -153,9 +153,8 @@ def bound_names(top: ast.stmt) -> Iterator[str]:
 class Modules:
     """Loads each module when a path first leads into it."""
 
-    def __init__(self, project: Project, after_parsing: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, project: Project) -> None:
         self.project = project
-        self._after_parsing = after_parsing
         self._loaded: OrderedDict[Path, Module] = OrderedDict()
         self._characters = 0
         self._listings: dict[str, frozenset[str]] = {}
@@ -172,7 +171,6 @@ class Modules:
             self._loaded.move_to_end(path)
             return self._loaded[path]
         module = self._loaded[path] = Module(document or self.project.document(path))
-        self._after_parsing()
         self._characters += len(module.document.text)
         while self._characters > _CACHED_CHARACTERS and len(self._loaded) > 1:
             self._characters -= len(self._loaded.popitem(last=False)[1].document.text)

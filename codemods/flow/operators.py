@@ -46,15 +46,13 @@ _MAX_FOLDED = 1 << 62
 
 
 def _fold(op: ast.AST, left: Value, right: Value) -> Const | None:
-    if not (isinstance(left, Const) and isinstance(right, Const) and type(op) in _FOLDED):
+    if not (type(left) is Const and type(right) is Const and type(op) in _FOLDED):
         return None
     if isinstance(op, (ast.Mult, ast.Mod, ast.Add)):  # These could build a value of any size.
         sizes = [len(v) if isinstance(v, (str, bytes)) else v for v in (left.value, right.value)]
         textual = isinstance(left.value, (str, bytes)) or isinstance(right.value, (str, bytes))
         limit = 200 if textual else _MAX_FOLDED
-        if (textual and not isinstance(op, ast.Add)) or any(
-            isinstance(s, int) and abs(s) > limit for s in sizes
-        ):
+        if (textual and type(op) is not ast.Add) or any(type(s) is int and abs(s) > limit for s in sizes):
             return None
     with contextlib.suppress(ArithmeticError, TypeError):
         return Const(_FOLDED[type(op)](left.value, right.value))
@@ -77,16 +75,16 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, at: ast.AST)
     if isinstance(op, (ast.Add, ast.Mult, ast.BitOr)) and (joined := _join(m, op, left, right, kind, at)):
         return joined
     # An object's own operator may only build a lazy expression.
-    overloaded = isinstance(left, Instance) or isinstance(right, Instance)
+    overloaded = type(left) is Instance or type(right) is Instance
     effect = Effect.CALL if overloaded else Effect.OP
-    if isinstance(op, ast.FloorDiv) and not overloaded:
+    if type(op) is ast.FloorDiv and not overloaded:
         node = m.node("//", at, [left, right], kind, effect, "non-differentiable-op")
     else:
         node = m.node(type(op).__name__, at, [left, right], kind, effect)
-    if isinstance(right, Const):
+    if type(right) is Const:
         node.key = (type(op).__name__, branches.key_of(left), branches.key_of(right))
-    dtypes = {getattr(operand, "dtype", None) for operand in (left, right) if not isinstance(operand, Const)}
-    if len(dtypes) == 1 and not isinstance(op, ast.Div) and kind is Kind.TENSOR:
+    dtypes = {getattr(operand, "dtype", None) for operand in (left, right) if type(operand) is not Const}
+    if len(dtypes) == 1 and type(op) is not ast.Div and kind is Kind.TENSOR:
         node.dtype = dtypes.pop()
     return node
 
@@ -149,7 +147,7 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, at: ast.AST) -
         known = _contains(right, left) if isinstance(op, (ast.In, ast.NotIn)) else _same(left, right)
         key = (*key, m.time) if isinstance(right, (Seq, Map)) else key
         return branches.boolean((Condition(key), True) if known is None else known, negate=negate)
-    if isinstance(left, Instance) or isinstance(right, Instance):
+    if type(left) is Instance or type(right) is Instance:
         return m.node("comparison", at, [left, right], Kind.UNKNOWN, Effect.CALL)
     node = m.node("comparison", at, [left, right], result_kind(left, right), cut="non-differentiable-op")
     node.key = (negate, *key)

@@ -58,7 +58,7 @@ def _assign(m: Machine, statement: ast.Assign) -> None:
     syntax = statement.value
     value = expressions.evaluate(m, syntax)
     for target in statement.targets:
-        if isinstance(syntax, ast.BinOp) and isinstance(value, (Const, Seq)) and _is_operand(target, syntax):
+        if type(syntax) is ast.BinOp and isinstance(value, (Const, Seq)) and _is_operand(target, syntax):
             grows_unboundedly = isinstance(value, Seq) and m.open_loop_since
             value = Seq(parts(value), exact=False) if grows_unboundedly else _counter(m, statement, value)
         assignment.assign(m, target, value)

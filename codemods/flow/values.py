@@ -18,6 +18,8 @@ FunctionSyntax = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class Value:
+    """Every subclass is final, so hot code may test `type(value) is`, which fails faster than isinstance."""
+
     __slots__ = ()
 
 
@@ -210,7 +212,10 @@ class Call:
     def get(self, position: int, *names: str) -> Value | None:
         if 0 <= position < len(self.args):
             return self.args[position]
-        return next((self.kwargs[name] for name in names if name in self.kwargs), None)
+        for name in names:
+            if name in self.kwargs:
+                return self.kwargs[name]
+        return None
 
     def everything(self) -> list[Value]:
         return [*self.args, *self.kwargs.values(), *self.spread]
@@ -222,14 +227,22 @@ class Call:
 
 def alternatives(value: Value) -> list[Value]:
     """Every value that `value` may be."""
-    if not isinstance(value, Choice):
+    if type(value) is not Choice:
         return [value]
-    return list(dict.fromkeys([*alternatives(value.yes), *alternatives(value.no)]))
+    found: dict[Value, None] = {}
+    pending: list[Value] = [value]
+    while pending:
+        option = pending.pop()
+        if type(option) is Choice:
+            pending += (option.no, option.yes)
+        else:
+            found[option] = None
+    return list(found)
 
 
 def constant(value: Value | None, default: Any = None) -> Any:
-    return value.value if isinstance(value, Const) else default
+    return value.value if type(value) is Const else default
 
 
 def is_none(value: Value | None) -> bool:
-    return value is None or (isinstance(value, Const) and value.value is None)
+    return value is None or (type(value) is Const and value.value is None)

@@ -21,16 +21,16 @@ def tracked(root: Value, *, trainable_only: bool) -> list[Value]:
         if value in seen or type(value) in (Partial, Method, Const):
             continue
         seen.add(value)
-        if isinstance(value, Instance):
+        if type(value) is Instance:
             switch = value.slots.get("trainable", TRUE)
             if value.family not in TRACKING or (
-                trainable_only and not (isinstance(switch, Const) and switch.value)
+                trainable_only and not (type(switch) is Const and switch.value)
             ):
                 continue
             found[value] = None
             if value.family == "tfp":
                 pending += value.arguments.values()
-        elif isinstance(value, Node):
+        elif type(value) is Node:
             found[value] = None
             if value.op.startswith("tfp.") and value.kind is Kind.UNKNOWN:
                 pending += [

@@ -26,14 +26,17 @@ class Runner:
     ) -> None:
         self._tidies = tidies
         self._options = options
-        # A syntax tree has no cycles, so the collector need never scan it.
-        self._modules = Modules(project, gc.freeze) if tidies else Modules(project)
+        self._modules = Modules(project)
         self._callers = Callers(self._modules, silent)
 
     def report_from(self, path: Path) -> Report:
         """The findings, in any file, of the walk that starts in this one."""
+        report = self._report_from(path)
         if self._tidies:
             gc.collect(0)
+        return report
+
+    def _report_from(self, path: Path) -> Report:
         try:
             document = self._modules.document(path)
             text = document.text
@@ -42,6 +45,8 @@ class Runner:
             if self._options.use_filter and not worthwhile:
                 return Report()
             module = self._modules.load(path, document)
+            if self._tidies:  # A syntax tree has no cycles, so the collector need never scan it.
+                gc.freeze()
             flow = analyse(self._modules, module, self._options, elsewhere)
         except InputError as error:
             return Report(errors=(error.problem,))
