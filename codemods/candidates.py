@@ -13,7 +13,10 @@ CALLER_HOPS = 2
 
 @dataclass(frozen=True)
 class Glance:
-    """What a file's text shows. Each of `imports` ends the dotted path of a module that it may import."""
+    """What a file's text shows. Each of `imports` ends the dotted path of a module that it may import.
+
+    `is_program` says that running the file may reach one of them.
+    """
 
     asks: bool = False
     has_layers: bool = False
@@ -21,12 +24,16 @@ class Glance:
     imports: frozenset[str] = frozenset()
     problem: Problem | None = None
 
+    @property
+    def starts_a_walk(self) -> bool:
+        return self.asks or self.has_layers
+
 
 @dataclass(frozen=True)
 class Selection:
     """`roots` are worth a walk. `silent` files lead to no gradient request, nor do their imports."""
 
-    roots: list[Path]
+    roots: dict[Path, Glance]
     silent: frozenset[Path] = frozenset()
 
 
@@ -39,9 +46,8 @@ def glance(project: Project, path: Path) -> Glance:
         ".".join(filter(None, (*path.parts[1:-level], dotted))) if level else dotted
         for level, dotted in triggers.imports_in(text)
     )
-    return Glance(
-        triggers.asks(text), triggers.may_lose_a_weight(text), triggers.may_be_program(text), imports
-    )
+    is_program = bool(imports) and triggers.may_be_program(text)
+    return Glance(triggers.asks(text), triggers.has_layers(text), is_program, imports)
 
 
 def _import_names(path: Path) -> Iterator[str]:
@@ -63,9 +69,9 @@ def choose(glances: dict[Path, Glance], targets: set[Path]) -> Selection:
     """A walk reaches a target only from the target itself, or from a file that imports it in the end."""
     asking = _importers(glances, {path for path, seen in glances.items() if seen.asks}, CALLER_HOPS)
     near = _importers(glances, targets, hops=len(glances))
-    roots = [
-        path
+    roots = {
+        path: seen
         for path, seen in glances.items()
-        if (seen.asks or seen.has_layers or (seen.is_program and path in asking)) and path in near
-    ]
+        if (seen.starts_a_walk or (seen.is_program and path in asking)) and path in near
+    }
     return Selection(roots, frozenset(glances.keys() - asking))

@@ -38,8 +38,8 @@ def check(
         seen = workers.spread(lambda path: glance(project, path), files, options.jobs, chunk=200)
         glances = dict(zip(files, seen, strict=True))
         errors.extend(looked.problem for looked in glances.values() if looked.problem)
-        chosen = candidates.choose(glances, targets) if options.use_filter else candidates.Selection(files)
-        unwalked = {path for path in targets if not (glances[path].asks or glances[path].has_layers)}
+        chosen = candidates.choose(glances, targets) if options.use_filter else candidates.Selection(glances)
+        unwalked = {path for path in targets if not glances[path].starts_a_walk}
         if len(targets) > _ALWAYS_PARSED:
             unwalked = {path for path in unwalked if path.suffix == ".ipynb"}
         errors.extend(problem for path in unwalked for problem in _syntax_problems(project, path))
@@ -70,7 +70,7 @@ def _walk(project: Project, options: Options, chosen: candidates.Selection) -> I
     from gradfix.codemods.rules.runner import Runner
 
     is_long = len(chosen.roots) > _SHORT_RUN
-    runner = Runner(project, options, chosen.silent, tidies=is_long)
+    runner = Runner(project, options, chosen, tidies=is_long)
     try:
         yield from workers.spread(runner.report_from, sorted(chosen.roots), options.jobs, chunk=8)
     finally:

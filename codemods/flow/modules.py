@@ -15,6 +15,7 @@ from gradfix.codemods.source.document import Document
 from gradfix.codemods.source.project import Project
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SIMPLE = frozenset({ast.Assign, ast.Expr, ast.Return, ast.Import, ast.ImportFrom, ast.AugAssign})
 # Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
 _CACHED_CHARACTERS = 1_200_000
 
@@ -97,16 +98,13 @@ def statements_in(body: list[ast.stmt], *, nested: bool = False) -> Iterator[ast
     """Each statement of a block and of the blocks in it. `nested` also enters functions and classes."""
     for statement in body:
         yield statement
-        if not nested and isinstance(statement, _DEFINITIONS):
+        if type(statement) in _SIMPLE or (not nested and isinstance(statement, _DEFINITIONS)):
             continue
-        if hasattr(statement, "body"):
-            for name in ("body", "orelse", "finalbody"):
-                yield from statements_in(getattr(statement, name, []), nested=nested)
-            for handler in getattr(statement, "handlers", ()):
-                yield from statements_in(handler.body, nested=nested)
-        elif isinstance(statement, ast.Match):
-            for case in statement.cases:
-                yield from statements_in(case.body, nested=nested)
+        for name in ("body", "orelse", "finalbody"):
+            if block := getattr(statement, name, None):
+                yield from statements_in(block, nested=nested)
+        for clause in getattr(statement, "handlers", None) or getattr(statement, "cases", ()):
+            yield from statements_in(clause.body, nested=nested)
 
 
 def assignment_targets(statement: ast.stmt) -> list[ast.expr]:
@@ -159,7 +157,7 @@ class Modules:
         self._characters = 0
         self._listings: dict[str, frozenset[str]] = {}
         self._located: dict[tuple[str, str, int], list[Path]] = {}
-        self._roots: dict[Path, list[Path]] = {}
+        self._roots: dict[str, list[str]] = {}
 
     def document(self, path: Path) -> Document:
         """Raises InputError."""
@@ -178,14 +176,16 @@ class Modules:
 
     def locate(self, importer: Path, dotted: str, level: int = 0) -> Path | None:
         """The file behind an import. A bare folder gets the path that its `__init__.py` would have."""
-        key = (os.path.dirname(importer), dotted, level)
+        folder = os.path.dirname(importer)
+        key = (folder, dotted, level)
         if key not in self._located:
-            folders = (
-                list(importer.parents[level - 1 : level]) if level else self._search_path(importer.parent)
-            )
+            starts = map(str, importer.parents[level - 1 : level]) if level else self._search_path(folder)
             parts = dotted.split(".") if dotted else []
-            found = [path for folder in folders if (path := self._descend(str(folder), parts))]
-            found.sort(key=lambda path: os.path.basename(path) not in self._listing(os.path.dirname(path)))
+            found = [path for start in starts if (path := self._descend(start, parts))]
+            if len(found) > 1:
+                found.sort(
+                    key=lambda path: os.path.basename(path) not in self._listing(os.path.dirname(path))
+                )
             self._located[key] = [Path(path) for path in found]
         return next((path for path in self._located[key] if level or path != importer), None)
 
@@ -200,25 +200,27 @@ class Modules:
 
     def _descend(self, folder: str, parts: list[str]) -> str | None:
         for index, part in enumerate(parts):
-            listing, inner = self._listing(folder), os.path.join(folder, part)
-            is_package = part in listing and "__init__.py" in self._listing(inner)
-            if index == len(parts) - 1 and f"{part}.py" in listing and not is_package:
-                return f"{inner}.py"
+            listing = self._listing(folder)
+            if index == len(parts) - 1 and f"{part}.py" in listing:
+                inner = os.path.join(folder, part)
+                if part not in listing or "__init__.py" not in self._listing(inner):
+                    return f"{inner}.py"
             if part not in listing:
                 return None
-            folder = inner
+            folder = os.path.join(folder, part)
         return os.path.join(folder, "__init__.py")
 
-    def _search_path(self, folder: Path) -> list[Path]:
-        if folder not in self._roots:
-            root = self.project.root
+    def _search_path(self, start: str) -> list[str]:
+        if start not in self._roots:
+            root, folder = self.project.root, Path(start)
             above = [parent for parent in folder.parents if parent.is_relative_to(root)]
             packages = [f for f in (folder, *folder.parents) if "__init__.py" in self._listing(str(f))]
             # Inside a package a sibling is imported by its full name, unless the file runs as a script.
             outside = [f for f in (folder, *above) if f not in packages]
             beside_top = [packages[-1].parent] if packages else []
-            self._roots[folder] = list(dict.fromkeys([*outside, *beside_top, root / "src", folder, *above]))
-        return self._roots[folder]
+            in_order = (*outside, *beside_top, root / "src", folder, *above)
+            self._roots[start] = list(dict.fromkeys(map(str, in_order)))
+        return self._roots[start]
 
     def _listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings:

@@ -11,6 +11,7 @@ _ROOTS = {
     "numpy": "np",
     "scipy": "scipy",
 }
+LIBRARIES = frozenset(_ROOTS)
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (

@@ -1,6 +1,10 @@
 """The words without which a file starts no walk. Light enough to test before anything is parsed."""
 
+import functools
 import re
+import sys
+
+from gradfix.codemods.flow import names
 
 REQUEST = re.compile(r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\(")
 _GRAPH_MODE = (
@@ -25,17 +29,11 @@ _TOP_LEVEL_CODE = re.compile(
 )
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
+_LONGEST_FROM = 1000
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
-_LIBRARIES = (
-    "tensorflow",
-    "tensorflow_probability",
-    "keras",
-    "tf_keras",
-    "numpy",
-    "scipy",
-    "typing",
-    "__future__",
-)
+_DEFINITION = re.compile(r"\n(?=class |def )")
+# The walk never looks for these in the project.
+_LIBRARIES = sys.stdlib_module_names | {*names.LIBRARIES, "__future__"}
 
 
 def _in_code(pattern: re.Pattern[str], text: str) -> bool:
@@ -58,7 +56,7 @@ def asks(text: str) -> bool:
 
 
 def may_lose_a_weight(text: str) -> bool:
-    """Whether a class with this text, or a file that holds one, is worth walking with no training loop."""
+    """Whether a class with this text is worth walking with no training loop."""
     if not _in_code(_LAYER_METHOD, text):
         return False
     if any(word in text for word in _OWN_WEIGHTS) or (
@@ -66,6 +64,20 @@ def may_lose_a_weight(text: str) -> bool:
     ):
         return True
     return "def call(" in text and _in_code(_CUTS, text)
+
+
+def has_layers(text: str) -> bool:
+    """Whether a file with this text may hold such a class."""
+    if not may_lose_a_weight(text) or is_graph_mode(text):
+        return False
+    piece = ""
+    for more in _DEFINITION.split(text):
+        piece += "\n" + more
+        if piece.count('"""') % 2 == piece.count("'''") % 2 == 0:  # Else the next one starts in a string.
+            if "class " in piece and may_lose_a_weight(piece):
+                return True
+            piece = ""
+    return bool(piece)
 
 
 def may_cut(methods: str, weights: list[str]) -> bool:
@@ -88,24 +100,23 @@ def is_graph_mode(text: str) -> bool:
 
 def imports_in(text: str) -> list[tuple[int, str]]:
     """Each module of the project that the text may import, as a level and a dotted name."""
-    found = []
-    text = text.replace("\\\n", " ")
+    found: list[tuple[int, str]] = []
+    if "\\" in text:
+        text = text.replace("\\\n", " ")
     for match in _IMPORT.finditer(text):
         start = match.start()
-        line = text.rfind("\n", 0, start) + 1
-        origin = _FROM.search(text, line, start) if line < start else None
-        if origin and not origin[1] and origin[2].partition(".")[0] in _LIBRARIES:
-            continue
-        names = match[1]
-        if names.isidentifier():
-            listed = [names]
-        else:
-            listed = [
-                words[0] for part in _COMMENT_OR_BRACKET.sub(" ", names).split(",") if (words := part.split())
-            ]
-        if origin:
-            found.append((len(origin[1]), origin[2]))
-            found += [(len(origin[1]), f"{origin[2]}.{name}".lstrip(".")) for name in listed]
-        else:
-            found += [(0, name) for name in listed if name.partition(".")[0] not in _LIBRARIES]
+        found += _imported(text[text.rfind("\n", 0, start) + 1 : start][-_LONGEST_FROM:], match[1])
     return found
+
+
+@functools.lru_cache(maxsize=8192)
+def _imported(before: str, after: str) -> tuple[tuple[int, str], ...]:
+    """For the text on either side of one `import`."""
+    listed = [words[0] for part in _COMMENT_OR_BRACKET.sub(" ", after).split(",") if (words := part.split())]
+    origin = _FROM.search(before)
+    if origin is None:
+        return tuple((0, name) for name in listed if names.root(name) not in _LIBRARIES)
+    level, module = len(origin[1]), origin[2]
+    if not level and names.root(module) in _LIBRARIES:
+        return ()
+    return ((level, module), *((level, f"{module}.{name}".lstrip(".")) for name in listed))

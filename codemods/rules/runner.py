@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradfix.codemods.candidates import Selection
 from gradfix.codemods.findings import Finding, InputError, Problem, Report
-from gradfix.codemods.flow import triggers
 from gradfix.codemods.flow.analysis import Flow, analyse
 from gradfix.codemods.flow.callers import Callers
 from gradfix.codemods.flow.modules import Modules
@@ -16,18 +16,12 @@ from gradfix.codemods.source.suppression import is_suppressed
 
 
 class Runner:
-    def __init__(
-        self,
-        project: Project,
-        options: Options,
-        silent: frozenset[Path] = frozenset(),
-        *,
-        tidies: bool = False,
-    ) -> None:
+    def __init__(self, project: Project, options: Options, chosen: Selection, *, tidies: bool) -> None:
+        self._glances = chosen.roots
         self._tidies = tidies
         self._options = options
         self._modules = Modules(project)
-        self._callers = Callers(self._modules, silent)
+        self._callers = Callers(self._modules, chosen.silent)
 
     def report_from(self, path: Path) -> Report:
         """The findings, in any file, of the walk that starts in this one."""
@@ -39,10 +33,9 @@ class Runner:
     def _report_from(self, path: Path) -> Report:
         try:
             document = self._modules.document(path)
-            text = document.text
-            elsewhere = self._callers.called_from(path, text) if triggers.may_be_program(text) else set()
-            worthwhile = elsewhere or triggers.asks(text) or triggers.may_lose_a_weight(text)
-            if self._options.use_filter and not worthwhile:
+            seen = self._glances[path]
+            elsewhere = self._callers.called_from(path, document.text) if seen.is_program else set()
+            if self._options.use_filter and not (elsewhere or seen.starts_a_walk):
                 return Report()
             module = self._modules.load(path, document)
             if self._tidies:  # A syntax tree has no cycles, so the collector need never scan it.

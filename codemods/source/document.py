@@ -2,7 +2,6 @@
 
 import ast
 import bisect
-import itertools
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from gradfix.codemods.findings import Edit, InputError, Location, Problem
 from gradfix.codemods.source.encoding import FormatError, decode, spliced_bytes
 from gradfix.codemods.source.splice import Splice, denormalised, minimised, normalised, spliced
-from gradfix.codemods.source.syntax import parse
+from gradfix.codemods.source.syntax import line_starts, parse
 
 if TYPE_CHECKING:
     from gradfix.codemods.source.cells import Cell
@@ -60,7 +59,7 @@ class Document:
     @cached_property
     def line_starts(self) -> list[int]:
         """The offset in `text` of each line."""
-        return [0, *itertools.accumulate(len(line) + 1 for line in self.text.split("\n")[:-1])]
+        return line_starts(self.text)
 
     @property
     def cells(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import operator
 import re
 import sys
 import warnings
@@ -43,7 +44,7 @@ def _limit_depth(tree: ast.Module, text: str) -> None:
     """Each level takes a character or more, so the walk stops at nodes whose lines are short."""
     if len(text) <= MAX_DEPTH:
         return
-    starts = [0, *itertools.accumulate(map(len, text.split("\n")))]
+    starts = [*line_starts(text), len(text)]
     pending: list[tuple[ast.AST, int]] = [(node, 1) for node in tree.body]
     while pending:
         node, depth = pending.pop()
@@ -55,6 +56,12 @@ def _limit_depth(tree: ast.Module, text: str) -> None:
             if starts[node.end_lineno or -1] - starts[node.lineno - 1] + depth <= MAX_DEPTH:
                 continue
         pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
+
+
+def line_starts(text: str) -> list[int]:
+    """The offset of each line, and of what follows the last line end."""
+    lengths = map(len, text.split("\n")[:-1])
+    return [0, *map(operator.add, itertools.accumulate(lengths), itertools.count(1))]
 
 
 def limit_size(characters: int) -> None:
