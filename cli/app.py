@@ -1,7 +1,5 @@
 """The Typer application. Each command imports what it needs when it runs, so that start-up stays quick."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -64,17 +62,6 @@ def _with_verify_value(arguments: list[str]) -> list[str]:
     return [*arguments[:index], "--verify=", *arguments[index + 1 :]]
 
 
-def run() -> None:
-    try:
-        arguments = _with_verify_value(sys.argv[1:])
-        application(arguments)(arguments, prog_name="gradfix")
-    except Exception as error:
-        if os.environ.get("GRADFIX_DEBUG"):
-            raise
-        if isinstance(error, OSError) and error.strerror:
-            terminal.error(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
-        elif isinstance(error, MemoryError):
-            terminal.error("out of memory")
-        else:
-            terminal.error(f"a bug in gradfix: {error!r}; set GRADFIX_DEBUG=1 to see the traceback")
-        sys.exit(2)
+def run(arguments: list[str]) -> None:
+    arguments = _with_verify_value(arguments)
+    application(arguments)(arguments, prog_name="gradfix")

@@ -1,19 +1,11 @@
 """The arguments and options that several commands share."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
+from gradfix.cli.shortcut import Format
 from gradfix.codemods.rules.catalog import SUMMARIES
-
-
-class Format(StrEnum):
-    full = "full"
-    concise = "concise"
-    json = "json"
-    sarif = "sarif"
-    github = "github"
 
 
 def complete_rule(incomplete: str) -> list[str]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-import typer
-
 from gradfix.cli import terminal
 from gradfix.codemods.findings import InputError, Problem
 from gradfix.codemods.options import Options
@@ -22,7 +20,7 @@ CLEAN, FINDINGS, INCOMPLETE = 0, 1, 2
 
 def refuse(message: str) -> NoReturn:
     terminal.error(message)
-    raise typer.Exit(INCOMPLETE)
+    sys.exit(INCOMPLETE)
 
 
 @dataclass
@@ -54,7 +52,7 @@ class Job:
             terminal.warning("no Python files or notebooks were found")
 
     def exit(self, status: int) -> NoReturn:
-        raise typer.Exit(INCOMPLETE if self.problems else status)
+        sys.exit(INCOMPLETE if self.problems else status)
 
 
 def open_job(

@@ -32,7 +32,7 @@ def _spelled_out(match: re.Match[str]) -> str:
 
 def relative(path: Path) -> str:
     """From the working directory, with forward slashes; absolute only on another Windows drive."""
-    from gradfix.codemods.patch.diff import relative
+    from gradfix.codemods.source.discovery import relative
 
     return relative(path, Path.cwd())
 

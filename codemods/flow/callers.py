@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +14,9 @@ from gradfix.codemods.flow.modules import Module, Modules, statements_in
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Entry = tuple[Definition, ast.ClassDef | None]
+
+_USE = re.compile(r"\b(\w++)\s*[(),]")
+_FEW_NAMES = 100  # Searching for this many takes about as long as listing every name.
 
 
 def _functions(module: Module) -> Iterator[Entry]:
@@ -29,20 +31,18 @@ def _functions(module: Module) -> Iterator[Entry]:
 
 def mentions(text: str, wanted: set[str]) -> set[str]:
     """The names that the text calls, or passes to a call."""
-    return {
-        name
-        for name in wanted
-        if name in text and any(_is_word(text, m.start()) for m in _use_of(name).finditer(text))
-    }
+    if len(wanted) > _FEW_NAMES:
+        return wanted.intersection(_USE.findall(text))
+    return {name for name in wanted if _is_used(name, text)}
 
 
-@functools.lru_cache(maxsize=4096)
-def _use_of(name: str) -> re.Pattern[str]:
-    return re.compile(rf"{name}\s*[(),]")
-
-
-def _is_word(text: str, start: int) -> bool:
-    return not (start and (text[start - 1].isalnum() or text[start - 1] == "_"))
+def _is_used(name: str, text: str) -> bool:
+    start = text.find(name)
+    while start >= 0:
+        if (use := _USE.match(text, start)) and use[1] == name:
+            return True
+        start = text.find(name, start + 1)
+    return False
 
 
 def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:

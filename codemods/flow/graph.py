@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import operator
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -218,7 +219,7 @@ def ancestry(nodes: Iterable[Node]) -> list[Node]:
             if parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted(seen, key=lambda node: node.time)
+    return sorted(seen, key=operator.attrgetter("time"))
 
 
 def aliases(node: Node) -> set[Node]:

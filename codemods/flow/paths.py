@@ -122,8 +122,9 @@ class Paths:
         is_op = node.effect is Effect.OP or (node.callee is not None and node.callee.holds_weights)
         if not (is_op and node.inputs):
             return None
-        if any(pause.start < node.time < (pause.end or self.request.time) for pause in self.tape.pauses):
-            return _STOP
+        for pause in self.tape.pauses:
+            if pause.start < node.time < (pause.end or self.request.time):
+                return _STOP
         own = frozenset({node.cut} if node.cut else ())
         if node.writes and (node.time < self.start or constructor_site(node, self.request)):
             return _IRRELEVANT  # A starting value, or an update between steps.
@@ -180,6 +181,7 @@ class Paths:
         repaired: Labels,
     ) -> dict[Node, Arrival]:
         bits, owned, all_labels = self.bits, self._owned, self.labels
+        arrival = None
         for node in nodes:
             live = cut = unseen = guessed = maybe_cut = stopped = 0
             for parent in node.inputs if node.condition is None else self.inputs(node, assumed):
@@ -225,7 +227,8 @@ class Paths:
             if bit := bits.get(node):  # Only what happens after a source matters to it.
                 live, cut, maybe_cut = live | bit, cut & ~bit, maybe_cut & ~bit
             if live or cut or unseen or guessed or maybe_cut or stopped:
-                arrivals[node] = Arrival(live, cut, unseen, guessed, maybe_cut, stopped)
+                masks = (live, cut, unseen, guessed, maybe_cut, stopped)
+                arrivals[node] = arrival if arrival and arrival == masks else Arrival(*masks)
         return arrivals
 
     def onward(self, assumed: Mapping[Hashable, bool], repaired: Labels) -> set[Node]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradfix.codemods.patch.result import Change, Patch
-from gradfix.codemods.source.discovery import find_root
+from gradfix.codemods.source.discovery import find_root, relative
 from gradfix.codemods.source.matching import LineMatcher
 
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]')
@@ -50,14 +50,6 @@ def statistics(patch: Patch) -> tuple[int, int]:
     hunks = (text for change in patch.changes for _, text in cell_diffs(change))
     files = [PatchSet(io.StringIO(f"--- a\n+++ b\n{text}")) for text in hunks]
     return sum(file.added for file in files), sum(file.removed for file in files)
-
-
-def relative(path: Path, cwd: Path) -> str:
-    """With forward slashes; absolute only on another Windows drive."""
-    try:
-        return os.path.relpath(path, cwd).replace(os.sep, "/")
-    except ValueError:
-        return path.as_posix()
 
 
 def _hunks(before: bytes, after: bytes) -> bytes:

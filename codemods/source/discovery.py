@@ -22,6 +22,14 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return plain
 
 
+def relative(path: Path, cwd: Path) -> str:
+    """With forward slashes; absolute only on another Windows drive."""
+    try:
+        return os.path.relpath(path, cwd).replace(os.sep, "/")
+    except ValueError:
+        return path.as_posix()
+
+
 def find_root(folder: Path) -> Path | None:
     """The nearest folder, this one included, with pyproject.toml or `.git`."""
     for parent in (folder, *folder.parents):

@@ -121,8 +121,8 @@ def test_a_clean_check_loads_no_heavy_library(folder):
     done = run("check", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "typer" in loaded
-    assert not loaded & {"libcst", "rich", "pygls", "tensorflow", "numpy", "unidiff", "pathspec"}
+    assert "gradfix" in loaded
+    assert not loaded & {"typer", "libcst", "rich", "pygls", "tensorflow", "numpy", "unidiff", "pathspec"}
 
 
 def test_oversized_and_overdeep_input_is_refused_under_a_cap_on_memory_and_time(folder):

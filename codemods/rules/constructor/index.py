@@ -1,18 +1,45 @@
-"""What one pass over a file tells about all its classes, so that no class needs a pass of its own."""
+"""What one pass over a file, or over the project, tells about all classes, so that none needs its own."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
 
-from gradfix.codemods.flow.modules import Module, statements_in
+from gradfix.codemods.findings import InputError
+from gradfix.codemods.flow.modules import Module, Modules, statements_in
 from gradfix.codemods.rules.constructor.body import parameters
+from gradfix.codemods.source.project import Project
 
 MIXED_PRECISION = rb"mixed_b?float16"
 _INDEXES: weakref.WeakKeyDictionary[Module, Index] = weakref.WeakKeyDictionary()
+_TEXTS: weakref.WeakKeyDictionary[Modules, Texts] = weakref.WeakKeyDictionary()
+
+
+def texts_of(modules: Modules) -> Texts:
+    if modules not in _TEXTS:
+        _TEXTS[modules] = Texts(modules.project)
+    return _TEXTS[modules]
+
+
+class Texts:
+    """The bytes of each file of the project that can be read."""
+
+    def __init__(self, project: Project) -> None:
+        self.files: dict[Path, bytes] = {}
+        for path in project.files:
+            with contextlib.suppress(InputError):
+                self.files[path] = project.data(path)
+
+    @cached_property
+    def set_mixed_policy(self) -> bool:
+        policy = re.compile(rb"(?m)^[\w.]*set_(global|dtype)_policy\(.*" + MIXED_PRECISION)
+        return any(b"_policy(" in data and policy.search(data) for data in self.files.values())
 
 
 def index_of(module: Module) -> Index:

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
-from gradfix.codemods.findings import InputError
 from gradfix.codemods.flow.cuts import Cut
 from gradfix.codemods.flow.modules import Module, Modules, assignment_targets, statements_in
 from gradfix.codemods.flow.values import Instance, Namespace, Ref, Value
 from gradfix.codemods.rules.constructor.body import MUTATORS
 from gradfix.codemods.rules.constructor.homes import Home
-from gradfix.codemods.rules.constructor.index import MIXED_PRECISION, index_of, method_on_self
+from gradfix.codemods.rules.constructor.index import index_of, method_on_self, texts_of
 from gradfix.codemods.rules.editing import enclosing
-
-_FILES: weakref.WeakKeyDictionary[Modules, dict[Path, bytes]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -61,21 +55,13 @@ class Relatives:
         self._home = home
         self._cuts = cuts
         self._usages: dict[str, Usage] = {}
+        self._texts = texts_of(modules)
         sites = [cut.request.site for cut in cuts] + [node.site for node in cuts[0].path]
         walked = [outer.module for site in sites for outer in site.stack()]
         self.classes = {cls.syntax: cls.namespace.module for cls in home.lineage}
         # The walk's own trees come first, so that its syntax can be recognised in them.
         self._near = {module.path: module for module in (*walked, *self.classes.values(), home.module)}
         self._find_descendants()
-
-    @property
-    def _files(self) -> dict[Path, bytes]:
-        if self._modules not in _FILES:
-            files = _FILES[self._modules] = {}
-            for path in self._modules.project.files:
-                with contextlib.suppress(InputError):
-                    files[path] = self._modules.project.data(path)
-        return _FILES[self._modules]
 
     def _find_descendants(self) -> None:
         pending = [(self._home.owner.syntax, self._home.module)]
@@ -100,7 +86,7 @@ class Relatives:
     def _naming(self, name: str, origin: Module) -> list[Module]:
         found, word = [origin], name.encode()
         named = re.compile(rb"%b\b(?<!\w%b)" % (word, word))
-        for path, data in self._files.items():
+        for path, data in self._texts.files.items():
             if path != origin.path and word in data and named.search(data):
                 namesake = (
                     b"class %b(" % word in data and b".%b" % word not in data and word + b" as" not in data
@@ -112,7 +98,9 @@ class Relatives:
     def is_named_elsewhere(self, name: str) -> bool:
         word, own = re.compile(rb"\b%b\b" % name.encode()), self._home.module.path
         return any(
-            name.encode() in data and word.search(data) for path, data in self._files.items() if path != own
+            name.encode() in data and word.search(data)
+            for path, data in self._texts.files.items()
+            if path != own
         )
 
     def is_descendant(self, cls: ast.AST) -> bool:
@@ -127,8 +115,7 @@ class Relatives:
     def uses_mixed_precision(self) -> bool:
         if any(index_of(module).names_mixed_precision for module in self._near.values()):
             return True
-        policy = re.compile(rb"(?m)^[\w.]*set_(global|dtype)_policy\(.*" + MIXED_PRECISION)
-        return any(b"_policy(" in data and policy.search(data) for data in self._files.values())
+        return self._texts.set_mixed_policy
 
     @cached_property
     def may_build_in_graph(self) -> bool:
@@ -190,7 +177,7 @@ class Relatives:
     def _search_distant(self, name: str, usage: Usage) -> None:
         word = b"." + name.encode()
         mention = re.compile(rb"%b\b(?<!self%b)(\s*[-+*/]?=(?!=))?" % (re.escape(word), re.escape(word)))
-        for path, data in self._files.items():
+        for path, data in self._texts.files.items():
             if path not in self._near and word in data:
                 for match in mention.finditer(data):
                     usage.distant_read = True
