@@ -1,5 +1,6 @@
 """The cheap filter: the files whose walk might report on a target, chosen without parsing any."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,16 +51,28 @@ def glance(project: Project, path: Path) -> Glance:
     return Glance(triggers.asks(text), triggers.has_layers(text), is_program, imports)
 
 
-def _import_names(path: Path) -> Iterator[str]:
-    parts = [*path.parts[1:-1], *([] if path.name == "__init__.py" else [path.stem])]
-    return (".".join(parts[start:]) for start in range(len(parts)))
+def _import_names(path: Path) -> Iterator[tuple[str, str]]:
+    """Each name that the file can be imported by, with the folder that an importer must then lie under."""
+    parts = [*path.parts[:-1], *([] if path.name == "__init__.py" else [path.stem])]
+    for start in range(1, len(parts)):
+        above = parts[: start - 1] if parts[start - 1] == "src" else parts[:start]
+        yield ".".join(parts[start:]), os.path.join(*above, "")
 
 
 def _importers(glances: dict[Path, Glance], paths: set[Path], hops: int) -> set[Path]:
     found, fresh = set(paths), paths
     while fresh and hops and len(found) < len(glances):
-        names = {name for path in fresh for name in _import_names(path)}
-        fresh = {path for path, seen in glances.items() if not names.isdisjoint(seen.imports)} - found
+        folders: dict[str, list[str]] = {}
+        for path in fresh:
+            for name, folder in _import_names(path):
+                folders.setdefault(name, []).append(folder)
+        names = frozenset(folders)
+        fresh = {
+            path
+            for path, seen in glances.items()
+            for name in names & seen.imports
+            if str(path).startswith(tuple(folders[name]))
+        } - found
         found |= fresh
         hops -= 1
     return found
