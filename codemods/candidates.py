@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gradfix.codemods.findings import InputError, Problem
 from gradfix.codemods.flow import triggers
@@ -12,8 +12,7 @@ from gradfix.codemods.source.project import Project
 CALLER_HOPS = 2
 
 
-@dataclass(frozen=True)
-class Glance:
+class Glance(NamedTuple):
     """What a file's text shows. Each of `imports` ends the dotted path of a module that it may import.
 
     `is_program` says that running the file may reach one of them.
@@ -30,8 +29,7 @@ class Glance:
         return self.asks or self.has_layers
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """`roots` are worth a walk. `silent` files lead to no gradient request, nor do their imports."""
 
     roots: dict[Path, Glance]
@@ -44,11 +42,14 @@ def glance(project: Project, path: Path) -> Glance:
     except InputError as error:
         return Glance(problem=error.problem)
     imports = frozenset(
-        ".".join(filter(None, (*path.parts[1:-level], dotted))) if level else dotted
-        for level, dotted in triggers.imports_in(text)
+        [_absolute(path, level, dotted) if level else dotted for level, dotted in triggers.imports_in(text)]
     )
     is_program = bool(imports) and triggers.may_be_program(text)
     return Glance(triggers.asks(text), triggers.has_layers(text), is_program, imports)
+
+
+def _absolute(importer: Path, level: int, dotted: str) -> str:
+    return ".".join(filter(None, (*importer.parts[1:-level], dotted)))
 
 
 def _import_names(path: Path) -> Iterator[tuple[str, str]]:

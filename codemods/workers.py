@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_job: list[Callable[[Any], Any]] = []  # Inherited through the fork, so it need not be pickled.
+_job: list[Callable[[int], Any]] = []  # Inherited through the fork, with its items, so neither is pickled.
 
 
-def _run(item: Any) -> Any:
-    return _job[-1](item)
+def _run(index: int) -> Any:
+    return _job[-1](index)
 
 
 def _prepare() -> None:
@@ -32,10 +32,10 @@ def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chun
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    _job.append(job)
+    _job.append(lambda index: job(items[index]))
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_prepare)
     try:
-        yield from pool.map(_run, items, chunksize=chunk)
+        yield from pool.map(_run, range(len(items)), chunksize=chunk)
     finally:
         pool.shutdown(cancel_futures=True)
         _job.pop()

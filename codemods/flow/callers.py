@@ -16,6 +16,8 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Entry = tuple[Definition, ast.ClassDef | None]
 
 _USE = re.compile(r"\b(\w++)\s*[(),]")
+_DOCUMENTED = re.compile(r'([^:]*+(?::(?!\n)[^:]*+)*+:\n)\s*r?"""[^"]*+(?:"(?!"")[^"]*+)*+"""')
+_COMMENT_LINE = re.compile(r"\n[ \t]*#.*")
 _FEW_NAMES = 100  # Searching for this many takes about as long as listing every name.
 
 
@@ -45,11 +47,18 @@ def _is_used(name: str, text: str) -> bool:
     return False
 
 
+def _code(function: str) -> str:
+    """Its text less its name, and less the docstring and comments, which are full of examples."""
+    if documented := _DOCUMENTED.match(function):
+        function = documented[1] + function[documented.end() :]
+    return _COMMENT_LINE.sub("", function).partition("(")[2]
+
+
 def requesting(module: Module, elsewhere: set[str]) -> list[Entry]:
     """Those that no other one calls come first, since they know the most about the arguments."""
     if not elsewhere and not triggers.asks(module.document.text):
         return []
-    texts = {entry: module.lines_of(entry[0]).partition("(")[2] for entry in _functions(module)}
+    texts = {entry: _code(module.lines_of(entry[0])) for entry in _functions(module)}
     found = {
         entry for entry, text in texts.items() if triggers.REQUEST.search(text) or mentions(text, elsewhere)
     }

@@ -152,7 +152,7 @@ def _invoke(m: Machine, function: Function, arguments: Call) -> Value:
     if too_far or _awaits_override(function, arguments):
         return unseen(m, arguments, Reach.EVERYTHING, callbacks=False)
     m.entered.add(syntax)
-    frame = Frame(function.namespace, Scope(function.scope), function, caller, depth=m.frame.depth + 1)
+    frame = Frame(function.namespace, Scope(function.scope, {}), function, caller, None, m.frame.depth + 1)
     frame.receiver = arguments.args[0] if function.owner and arguments.args else None
     if isinstance(frame.receiver, Instance):
         frame.receiver.ran.add(function.name)
@@ -209,18 +209,15 @@ def _awaits_override(function: Function, arguments: Call) -> bool:
 def _bind(m: Machine, function: Function, arguments: Call, slots: Slots) -> None:
     signature = function.syntax.args
     positional = signature.posonlyargs + signature.args
+    for parameter, value in zip(positional, arguments.args, strict=False):
+        if type(value) is Node and not value.name and value.kind is Kind.TENSOR:
+            value.name = parameter.arg
+        slots[parameter.arg] = value
     kwargs, spread = dict(arguments.kwargs), arguments.spread
-    defaults = (
-        [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
-    )
-    for index, (parameter, default) in enumerate(
-        zip(positional + signature.kwonlyargs, defaults, strict=True)
-    ):
-        if index < min(len(arguments.args), len(positional)):
-            value = arguments.args[index]
-            if isinstance(value, Node) and not value.name and value.kind is Kind.TENSOR:
-                value.name = parameter.arg
-        elif parameter.arg in kwargs:
+    defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults
+    left = [*zip(positional, defaults, strict=True)][len(arguments.args) :]
+    for parameter, default in (*left, *zip(signature.kwonlyargs, signature.kw_defaults, strict=True)):
+        if parameter.arg in kwargs:
             value = kwargs.pop(parameter.arg)
         elif default and not spread:
             value = function.defaults.get(default) or expressions.evaluate(m, default)

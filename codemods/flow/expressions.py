@@ -40,8 +40,7 @@ _SETTLED = _SETTLED_AT_TOP_LEVEL | {Const, Seq, Map, Function}
 
 def evaluate(m: Machine, syntax: ast.expr) -> Value:
     m.steps_left -= 1
-    handler = _HANDLERS.get(type(syntax))
-    value = handler(m, syntax) if handler else m.unknown(syntax)
+    value = _HANDLERS.get(type(syntax), Machine.unknown)(m, syntax)
     m.evaluated.append((syntax, value, m.time))
     return value
 

@@ -147,7 +147,7 @@ class Node(Value):
     effect: Effect
     site: Site
     tapes: tuple[Tape, ...]
-    slots: Slots = field(default_factory=dict)
+    slots: Slots
     cut: str | None = None  # The rule that names this op, if no gradient crosses it.
     reach: Reach = Reach.NOTHING
     varies: int = 0

@@ -11,7 +11,7 @@ from gradfix.codemods.flow import names, statements
 from gradfix.codemods.flow.graph import Frame, Reach
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.modules import Module
-from gradfix.codemods.flow.values import Const, Import, Map, Namespace, Ref, Scope, Seq, Value
+from gradfix.codemods.flow.values import Choice, Const, Import, Map, Namespace, Ref, Scope, Seq, Value
 
 _BUILTINS = {name: Ref(f"builtins.{name}") for name in dir(builtins) if not name.startswith("__")}
 _STAR = "*"
@@ -67,7 +67,8 @@ def leads_to_other_module(m: Machine, callee: ast.expr) -> bool:
 
 
 def resolved(m: Machine, value: Value) -> Value:
-    value = m.narrow(value)
+    if type(value) is Choice:
+        value = m.narrow(value)
     if type(value) is not Import:
         return value
     if value.resolved is None:
@@ -108,6 +109,8 @@ def _bind_lazily(m: Machine, namespace: Namespace, name: str) -> None:
     namespace.asked.add(name)
     module, slots = namespace.module, namespace.scope.slots
     pending = [statement for statement in module.bindings.get(name, ()) if statement not in namespace.ran]
+    if not pending and name not in module.rebound_globals:
+        return
     frame = Frame(namespace, namespace.scope, depth=m.frame.depth + 1)
     fresh: dict[str, object] = {
         "tapes": (),

@@ -128,16 +128,9 @@ class Machine:
     def site(self, at: ast.AST) -> Site:
         return Site(self.frame, at, self.frame.statement)
 
-    @contextlib.contextmanager
-    def setting(self, **state: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in state}
-        for name, value in state.items():
-            setattr(self, name, value)
-        try:
-            yield
-        finally:
-            for name, value in before.items():
-                setattr(self, name, value)
+    def setting(self, **state: Any) -> _Setting:
+        """For a `with` block in which these fields have these values."""
+        return _Setting(self, state)
 
     @contextlib.contextmanager
     def deferring(self) -> Iterator[None]:
@@ -211,7 +204,8 @@ class Machine:
         self.time += 1
         self.steps_left -= len(inputs) >> 1
         frame = self.frame
-        node = Node(self.time, op, tuple(inputs), kind, effect, Site(frame, at, frame.statement), self.tapes)
+        site = Site(frame, at, frame.statement)
+        node = Node(self.time, op, tuple(inputs), kind, effect, site, self.tapes, {})
         self.nodes.append(node)
         for parent in inputs:
             if parent.varies > node.varies:
@@ -331,20 +325,31 @@ class Machine:
         if sides[0] == sides[1]:
             return sides[0]
         site = Site(self.frame, at, self.frame.statement)
-        yes, no = self._group(sides[0], site), self._group(sides[1], site)
-        either = self._group([yes, no], site)
+        either = self._group([side[0] if len(side) == 1 else self._group(side, site) for side in sides], site)
         either.op, either.condition = "either", choice.condition
         return [either]
 
     def _group(self, nodes: list[Node], site: Site) -> Node:
         self.time += 1
-        group = Node(self.time, "group", tuple(nodes), Kind.TENSORS, Effect.PASS, site, ())
+        group = Node(self.time, "group", tuple(nodes), Kind.TENSORS, Effect.PASS, site, (), {})
         self.nodes.append(group)
         for node in nodes:
             group.symbolic |= node.symbolic
             group.from_variable |= node.from_variable
             group.after_gradient |= node.after_gradient
         return group
+
+
+class _Setting:
+    def __init__(self, machine: Machine, state: dict[str, Any]) -> None:
+        self._machine, self._state = machine, state
+
+    def _swap(self, *_: object) -> None:
+        for name, value in self._state.items():
+            self._state[name] = getattr(self._machine, name)
+            setattr(self._machine, name, value)
+
+    __enter__ = __exit__ = _swap
 
 
 def listed(slots: Slots, key: Any) -> tuple[Value, ...]:
@@ -375,8 +380,10 @@ def parts(value: Value) -> Sequence[Value]:
 def contents(values: Iterable[Value], *, objects: bool = True) -> list[Value]:
     """The values and all that they hold, each once. Without `objects`, instances are not opened."""
     openers = _PARTS if objects else _PLAIN_PARTS
-    seen: dict[Value, None] = {}
-    pending = list(values)[::-1]
+    seen = dict.fromkeys(values)
+    if openers.keys().isdisjoint(map(type, seen)):
+        return list(seen)
+    pending, seen = list(seen)[::-1], {}
     while pending:
         value = pending.pop()
         if value not in seen:

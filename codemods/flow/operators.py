@@ -41,6 +41,7 @@ _FOLDED: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.GtE: operator.ge,
 }
 _TENSORS = {Kind.TENSOR, Kind.TENSORS, Kind.VARIABLE}
+_ARRAYS = {Kind.ARRAY}
 _MAX_REPEATED = 32
 _MAX_FOLDED = 1 << 62
 
@@ -60,10 +61,13 @@ def _fold(op: ast.AST, left: Value, right: Value) -> Const | None:
 
 
 def result_kind(*operands: Value) -> Kind:
-    found = [branches.kinds(operand) for operand in operands]
-    if any(kinds <= _TENSORS for kinds in found):
-        return Kind.TENSOR
-    return Kind.ARRAY if all(kinds == {Kind.ARRAY} for kinds in found) else Kind.UNKNOWN
+    result = Kind.ARRAY
+    for kinds in map(branches.kinds, operands):
+        if kinds <= _TENSORS:
+            return Kind.TENSOR
+        if kinds != _ARRAYS:
+            result = Kind.UNKNOWN
+    return result
 
 
 def binary(m: Machine, op: ast.operator, left: Value, right: Value, at: ast.AST) -> Value:

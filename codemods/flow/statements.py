@@ -65,7 +65,8 @@ def _assign(m: Machine, statement: ast.Assign) -> None:
 
 
 def _is_operand(target: ast.expr, operation: ast.BinOp) -> bool:
-    return ast.unparse(target) in (ast.unparse(operation.left), ast.unparse(operation.right))
+    alike = [side for side in (operation.left, operation.right) if type(side) is type(target)]
+    return bool(alike) and ast.unparse(target) in map(ast.unparse, alike)
 
 
 def _annotated(m: Machine, statement: ast.AnnAssign) -> None:

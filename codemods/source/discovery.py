@@ -67,8 +67,12 @@ def open_projects(
     for name, root in sorted(folders):
         walker.walk(name, root)
     problems += walker.problems
-    named_links = {name for name in owners if os.path.islink(name)}
-    owners = _without_aliases(owners | walker.files, named_links | walker.links)
+    named_links = any(map(os.path.islink, owners))
+    # A walk follows no link to a folder, so only where it starts can a folder have another name.
+    starts = {*map(os.path.dirname, owners), *(name for name, _ in folders)}
+    owners |= walker.files
+    if named_links or walker.links or any(os.path.realpath(start) != start for start in starts):
+        owners = _without_aliases(owners)
 
     by_root: dict[str, list[str]] = {}
     for name, root in owners.items():
@@ -122,11 +126,8 @@ def _siblings(folder: str) -> list[str]:
     return [name for name in names if os.path.isfile(name)]
 
 
-def _without_aliases(owners: dict[str, str], links: set[str]) -> dict[str, str]:
+def _without_aliases(owners: dict[str, str]) -> dict[str, str]:
     """Keep one name for each file, its own if that is among them, so that none is fixed twice."""
-    real_folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, owners))}
-    if not links and all(folder == real for folder, real in real_folders.items()):
-        return owners
     real = {name: os.path.realpath(name) for name in owners}
     chosen = {real[name]: name for name in sorted(owners, key=lambda name: (real[name] == name, name))}
     return {name: owners[name] for name in chosen.values()}

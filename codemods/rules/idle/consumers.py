@@ -39,10 +39,6 @@ def fails_on_none(node: Node) -> bool:
     return node.effect is Effect.OP or node.op in ("tf.cast", "tf.convert_to_tensor")
 
 
-def _follows_gradient(node: Node) -> bool:
-    return node.after_gradient or (node.op == "group" and any(map(_follows_gradient, node.inputs)))
-
-
 @dataclass
 class Consumers:
     """`runs` are the requests that one gradient call made, and `doubtful` its gradients that may be None."""
@@ -141,7 +137,8 @@ class Consumers:
         nodes = [
             node for node in containers.leaves(Seq(held)) if isinstance(node, Node) and node.after_gradient
         ]
-        return list(filter(_follows_gradient, ancestry([*nodes, *(use.node for use in self.flow.applied)])))
+        behind = ancestry([*nodes, *(use.node for use in self.flow.applied)])
+        return [node for node in behind if node.after_gradient]
 
     @cached_property
     def _origins(self) -> dict[Node, frozenset[Gradient]]:
@@ -289,7 +286,7 @@ class Consumers:
         while pending:
             node = pending.pop()
             if not (node.gradient or node.writes or self._adds_up(node)):
-                fresh = [parent for parent in node.inputs if _follows_gradient(parent) and parent not in seen]
+                fresh = [parent for parent in node.inputs if parent.after_gradient and parent not in seen]
                 seen.update(fresh)
                 pending += fresh
         return {node.gradient for node in seen if node.gradient}

@@ -83,7 +83,8 @@ class Ranks:
             whole = self.of_value(node.parent)
             return whole - 1 if whole else None
         if node.op == "either":
-            return _agreed(self.of_value(side) for group in node.inputs for side in group.inputs)
+            groups = (side.inputs if side.op == "group" else [side] for side in node.inputs)
+            return _agreed(self.of_value(option) for group in groups for option in group)
         if node.op == "subscript" and isinstance(syntax, ast.Subscript):
             return self._of_subscript(node, syntax)
         if isinstance(syntax, (ast.BinOp, ast.AugAssign)):
