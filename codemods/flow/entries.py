@@ -163,6 +163,8 @@ def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef |
             if method.style.endswith("method")
             else Partial(method, (_imagine(m, cls),))
         )
+    if "GradientTape" in m.main.module.lines_of(syntax):  # A costly constructor must not hide the tape.
+        m.steps_left = max(m.steps_left, _ENTRY_BUDGET[0])
     m.repeating_since = m.time
     m.rebound_variable, m.traced = False, syntax.name == "train_step"
     calls.call(m, callee, calls.with_anything(m, syntax))

@@ -187,7 +187,11 @@ class Modules:
                     key=lambda path: os.path.basename(path) not in self._listing(os.path.dirname(path))
                 )
             self._located[key] = [Path(path) for path in found]
-        return next((path for path in self._located[key] if level or path != importer), None)
+        for path in self._located[key]:
+            # A package may import from itself. Any other file that does means a library of the same name.
+            if level or path.name == "__init__.py" or path != importer:
+                return path
+        return None
 
     def at(self, path: Path) -> Module | None:
         """The module at a located path, unless it cannot be read."""

@@ -19,6 +19,7 @@ _RESPELLINGS = [
         (r"^tf\.(python\.|contrib\.)?keras(?=\.|$)", "keras"),
         (r"^tf\.(losses|optimizers|metrics|initializers)(?=\.|$)", r"keras.\1"),
         (r"^(keras|tfp)\.(src|python|api)(?=\.|$)", r"\1"),
+        (r"^tfp\.internal\.tf_keras(?=\.|$)", "keras"),
     )
 ]
 LOSS_ABBREVIATIONS = ("MSE", "MAE", "KLD", "MAPE", "MSLE")  # Functions, for all their capitals.
