@@ -14,8 +14,17 @@ Result = TypeVar("Result")
 _job: list[Callable[[int], Any]] = []  # Inherited through the fork, with its items, so neither is pickled.
 
 
-def _run(index: int) -> Any:
-    return _job[-1](index)
+def _run(batch: range) -> list[Any]:
+    return [_job[-1](index) for index in batch]
+
+
+def _batches(count: int, jobs: int, least: int) -> Iterator[range]:
+    """Long ones first, since neighbours need the same modules, and short ones last, to finish together."""
+    start = 0
+    while start < count:
+        end = min(start + max(least, (count - start) // (3 * jobs)), count)
+        yield range(start, end)
+        start = end
 
 
 def _prepare() -> None:
@@ -35,7 +44,8 @@ def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chun
     _job.append(lambda index: job(items[index]))
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_prepare)
     try:
-        yield from pool.map(_run, range(len(items)), chunksize=chunk)
+        for results in pool.map(_run, _batches(len(items), jobs, chunk)):
+            yield from results
     finally:
         pool.shutdown(cancel_futures=True)
         _job.pop()

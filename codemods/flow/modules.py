@@ -17,7 +17,7 @@ from gradfix.codemods.source.project import Project
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SIMPLE = frozenset({ast.Assign, ast.Expr, ast.Return, ast.Import, ast.ImportFrom, ast.AugAssign})
 # Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
-_CACHED_CHARACTERS = 1_200_000
+_CACHED_CHARACTERS = 2_400_000
 
 
 class Module:
