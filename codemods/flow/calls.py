@@ -37,6 +37,7 @@ from gradfix.codemods.flow.values import (
     Seq,
     Slots,
     Value,
+    alternatives,
 )
 
 _MAX_DEPTH = 16
@@ -92,8 +93,15 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     if type(callee) is Class:
         return classes.instantiate(m, callee, arguments)
     if type(callee) is Choice:
-        return branches.each(m, callee, lambda option: call(m, option, arguments))
+        return _call_any(m, callee, arguments)
     return unseen(m, arguments, Reach.EVERYTHING)
+
+
+def _call_any(m: Machine, callee: Choice, arguments: Call) -> Value:
+    options = alternatives(callee)
+    if all(tensors.only_runs_its_argument(option, arguments) for option in options):
+        return call(m, options[0], arguments)
+    return branches.each(m, callee, lambda option: call(m, option, arguments))
 
 
 def _call_method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:

@@ -41,8 +41,7 @@ def _repeat(
     outer, began = m.open_loop_since, Seq().serial
     ending = None
     while pending and ending in (None, Exit.CONTINUE):
-        kept, steps, item = len(m.guards), m.steps_left, pending.pop(0)
-        unearned = m.steps_to_earn
+        kept, steps, unearned, item = len(m.guards), m.steps_left, m.steps_to_earn, pending.pop(0)
         m.spend(2)
         m.open_loop_since = outer if exact else began
         ending = body(item)
@@ -54,12 +53,10 @@ def _repeat(
             pending = [containers.another(m, item, at)] if asked or m.loop_depth < 4 else []
         elif len(pending) > 2 and not shortened:
             cost, earned = steps - m.steps_left, unearned - m.steps_to_earn
+            # A pass that makes layers earns steps, and so looks cheap.
             stacks = earned > 0 and not m.tapes and isinstance(constant(item), int)
-            if (
-                (asked and is_long)
-                or cost > _COSTLY_PASS
-                or (stacks and (cost + earned) * (len(pending) - 2) > _COSTLY_STACK)
-            ):
+            is_deep_stack = stacks and (cost + earned) * (len(pending) - 2) > _COSTLY_STACK
+            if (asked and is_long) or cost > _COSTLY_PASS or is_deep_stack:
                 shortened, exact = True, False
                 pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
         may_repeat = False

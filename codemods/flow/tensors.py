@@ -56,7 +56,7 @@ def call(m: Machine, callee: Node, arguments: Call) -> Value:
         return m.plain(arguments.at)
     if owner is not None and name and (result := _method(m, owner, name, arguments)) is not None:
         return result
-    if name == "run" and calls.is_callable(arguments.get(0)):  # A distribution strategy's.
+    if only_runs_its_argument(callee, arguments):
         spread = containers.iterate(m, arguments.get(1, "args") or Const(()), arguments.at)
         given = list(spread.values)
         return calls.call(
@@ -76,6 +76,11 @@ def call(m: Machine, callee: Node, arguments: Call) -> Value:
     if owner is not None and (discarded or name.startswith(_FILLS_ITSELF)) and not owner.holds_weights:
         containers.absorb(m, owner, arguments.everything())
     return result
+
+
+def only_runs_its_argument(callee: Value, arguments: Call) -> bool:
+    """As `run` does, whichever distribution strategy it belongs to."""
+    return type(callee) is Node and callee.attribute == "run" and calls.is_callable(arguments.get(0))
 
 
 def _is_loss_of_two(callee: Node, arguments: Call) -> bool:
