@@ -149,12 +149,13 @@ def store(m: Machine, owner: Value, name: str, value: Value, at: ast.AST) -> Non
 
 
 def _set(m: Machine, instance: Instance, name: str, value: Value, at: ast.AST, *, certain: bool) -> None:
-    if setter := classes.bound(m, instance, f"{name}="):
+    if instance.cls and instance.cls.has_setters and (setter := classes.bound(m, instance, f"{name}=")):
         calls.call(m, setter, Call(at, [value]))
         return
     old, m.last_store = instance.slots.get(name), m.time + 1
-    assignment.note_rebinding(m, old, value, at)
-    if isinstance(value, Node):
+    if old:
+        assignment.note_rebinding(m, old, value, at)
+    if type(value) is Node:
         value.stored = (*value.stored[-3:], (instance, name, m.site(at)))
     if old is not None and not certain:
         value = branches.choose(m, (branches.undecided(), True), value, old)

@@ -41,6 +41,7 @@ from gradfix.codemods.flow.values import (
 )
 
 _MAX_DEPTH = 16
+_CALLABLE = frozenset({Function, Partial, Method, Instance})
 _STYLES = {
     "property": "property",
     "cached_property": "cached_property",
@@ -241,7 +242,7 @@ def _bind(m: Machine, function: Function, arguments: Call, slots: Slots) -> None
 
 
 def is_callable(value: Value | None) -> bool:
-    return isinstance(value, (Function, Partial, Method, Instance))
+    return type(value) in _CALLABLE
 
 
 def with_anything(m: Machine, at: ast.AST, values: Iterable[Value] = ()) -> Call:

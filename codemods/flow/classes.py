@@ -38,6 +38,7 @@ def prepare(m: Machine, cls: Class) -> Class:
     for statement in statements_in(cls.syntax.body):
         if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
             method = calls.define(m, statement, cls)
+            cls.has_setters |= method.style == "setter"
             cls.slots[f"{statement.name}=" if method.style == "setter" else statement.name] = method
         elif isinstance(statement, ast.ClassDef):
             cls.slots[statement.name] = Class(statement, cls.namespace, cls.scope)
@@ -52,6 +53,7 @@ def _inherit(m: Machine, cls: Class, base: Value) -> None:
         cls.lineage += [c for c in ancestors if c is not cls]
         cls.family = cls.family or base.family
         cls.has_unknown_base |= base.has_unknown_base
+        cls.has_setters |= base.has_setters
     elif isinstance(base, Ref) and (family := names.family(base.name)):
         cls.family = cls.family or family
         cls.slots.setdefault(_LIBRARY_CLASS, base)

@@ -25,6 +25,8 @@ from gradfix.codemods.flow.values import (
     is_none,
 )
 
+_KIND_OF_PART = {Kind.DATASET: Kind.TENSORS, Kind.VARIABLE: Kind.TENSOR}
+
 
 def slot_key(key: Value) -> Hashable:
     value = constant(key)
@@ -39,7 +41,7 @@ def part_of(m: Machine, whole: Node, key: Any, at: ast.AST) -> Value:
     """An item or attribute of something whose content is unknown. The same key gives the same part."""
     if key is not None and key in whole.slots:
         return m.narrow(whole.slots[key])
-    kind = {Kind.DATASET: Kind.TENSORS, Kind.VARIABLE: Kind.TENSOR}.get(whole.kind, whole.kind)
+    kind = _KIND_OF_PART.get(whole.kind, whole.kind)
     part = m.node("part", at, [whole], kind, Effect.PASS)
     part.parent, part.reach, part.gradient, part.weights_of = (
         whole,

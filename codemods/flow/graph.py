@@ -8,7 +8,7 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from gradfix.codemods.flow.values import Condition, Function, Instance, Namespace, Scope, Slots, Value
 
@@ -18,20 +18,28 @@ if TYPE_CHECKING:
 Guard = tuple[Condition, bool]
 
 
-class Kind(enum.IntEnum):
-    TENSOR = enum.auto()
-    TENSORS = enum.auto()  # A tensor, or a tuple or dict of them.
-    VARIABLE = enum.auto()
-    ARRAY = enum.auto()  # A NumPy array or a Python number.
-    DATASET = enum.auto()
-    UNKNOWN = enum.auto()
+class _Constants(str):
+    """Each annotated name is a constant. An Enum's take four times as long to read on Python 3.11."""
+
+    def __init_subclass__(cls) -> None:
+        for name in cls.__annotations__:
+            setattr(cls, name, cls(name))
 
 
-class Effect(enum.IntEnum):
-    PASS = enum.auto()  # No op need run: an alias, an item, an attribute.
-    OP = enum.auto()  # Carries a gradient only while a tape records.
-    CALL = enum.auto()  # Code that the analysis cannot see.
-    STOP = enum.auto()  # Detached on purpose.
+class Kind(_Constants):
+    TENSOR: ClassVar[Kind]
+    TENSORS: ClassVar[Kind]  # A tensor, or a tuple or dict of them.
+    VARIABLE: ClassVar[Kind]
+    ARRAY: ClassVar[Kind]  # A NumPy array or a Python number.
+    DATASET: ClassVar[Kind]
+    UNKNOWN: ClassVar[Kind]
+
+
+class Effect(_Constants):
+    PASS: ClassVar[Effect]  # No op need run: an alias, an item, an attribute.
+    OP: ClassVar[Effect]  # Carries a gradient only while a tape records.
+    CALL: ClassVar[Effect]  # Code that the analysis cannot see.
+    STOP: ClassVar[Effect]  # Detached on purpose.
 
 
 class Reach(enum.IntEnum):

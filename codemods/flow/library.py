@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 
@@ -30,18 +31,31 @@ _DTYPE_POSITIONS = {"zeros": 1, "ones": 1, "zeros_like": 1, "ones_like": 1, "arr
 
 
 def call(m: Machine, name: str, arguments: Call) -> Value:
+    handler, general = _handlers(name)
+    return (handler and handler(m, arguments)) or general(m, name, arguments)
+
+
+@functools.lru_cache(maxsize=4096)
+def _handlers(name: str) -> tuple[python_builtins.Handler | None, Callable[[Machine, str, Call], Value]]:
+    """The name's own, which may decline, and its library's."""
     handler = _HANDLERS.get(name) or higher_order.HANDLERS.get(name) or python_builtins.HANDLERS.get(name)
-    if handler and (result := handler(m, arguments)) is not None:
-        return result
     root, short = names.root(name), names.last(name)
     if root in _NUMPY or (name.startswith(ops.BUILT_ON_NUMPY) and short[0].islower()):
-        return _numpy(m, name, arguments)
+        return handler, _numpy
     if root in ("tf", "keras", "tfp"):
-        return _tensorflow(m, name, arguments)
-    if root == "builtins" or root in sys.stdlib_module_names:
-        result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
-        result.varies = result.varies or (m.chance() if root == "random" else 0)
-        return result
+        is_op = ops.does(name) is not Does.UNKNOWN and short[0].islower() and "Dataset" not in name
+        return handler, _op if is_op and not names.family(name.rpartition(".")[0]) else _tensorflow
+    return handler, _standard if root == "builtins" or root in sys.stdlib_module_names else _foreign
+
+
+def _standard(m: Machine, name: str, arguments: Call) -> Value:
+    result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
+    result.varies = result.varies or (m.chance() if names.root(name) == "random" else 0)
+    return result
+
+
+def _foreign(m: Machine, name: str, arguments: Call) -> Value:
+    short = names.last(name)
     if short in ("predict", "predict_on_batch", "apply_gradients"):
         owner = m.stranger(name.rpartition(".")[0], arguments.at)
         return calls.call(m, tensors.attribute(m, owner, short, arguments.at), arguments)
@@ -64,18 +78,22 @@ def _tensorflow(m: Machine, name: str, arguments: Call) -> Value:
         )
     if name.startswith("tf.data.") and "Dataset" in name:
         return m.node("dataset", at, arguments.everything(), Kind.DATASET, Effect.PASS)
-    does = ops.does(name)
+    return _op(m, name, arguments)
+
+
+def _op(m: Machine, name: str, arguments: Call) -> Value:
+    at, does, given = arguments.at, ops.does(name), arguments.everything()
     if does is Does.METADATA:
         return m.plain(at)
-    if does is Does.UNKNOWN or any(map(calls.is_callable, arguments.everything())):
+    if does is Does.UNKNOWN or any(map(calls.is_callable, given)):
         result = calls.unseen(m, arguments, Reach.NOTHING, op=name)
-        if name in _MAKES_MODEL or (name.startswith("keras.applications.") and short[0].isupper()):
+        if name in _MAKES_MODEL or (name.startswith("keras.applications.") and names.last(name)[0].isupper()):
             result.is_keras_model = True
         return result
     node = m.node(
         name,
         at,
-        () if does is Does.FRESH else arguments.everything(),
+        () if does is Does.FRESH else given,
         Kind.TENSORS if does is Does.SEVERAL else Kind.TENSOR,
         Effect.STOP if does is Does.STOP else Effect.OP,
         "non-differentiable-op" if does is Does.NON_DIFFERENTIABLE else None,

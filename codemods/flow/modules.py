@@ -187,10 +187,10 @@ class Modules:
                     key=lambda path: os.path.basename(path) not in self._listing(os.path.dirname(path))
                 )
             self._located[key] = [Path(path) for path in found]
-        for path in self._located[key]:
+        for file in self._located[key]:
             # A package may import from itself. Any other file that does means a library of the same name.
-            if level or path.name == "__init__.py" or path != importer:
-                return path
+            if level or file.name == "__init__.py" or file != importer:
+                return file
         return None
 
     def at(self, path: Path) -> Module | None:

@@ -6,6 +6,12 @@ import sys
 
 from gradfix.codemods.flow import names
 
+
+def _patterns(*sources: str) -> list[re.Pattern[str]]:
+    """Apart, and each with a literal start, they are found much faster than as one."""
+    return [re.compile(source) for source in sources]
+
+
 REQUEST = re.compile(r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\(")
 _GRAPH_MODE = (
     "Session(",
@@ -14,10 +20,17 @@ _GRAPH_MODE = (
     ".placeholder(",
     "compat.v1 as tf\n",
 )
-_FRAMEWORK = ("tensorflow", "keras", "GradientTape", "tape.", ".compile(", "epochs=")
+_FRAMEWORK = _patterns(
+    r"tensorflow(?<!/tensorflow)",
+    r"keras(?<!/keras)",
+    r"GradientTape",
+    r"tape\.",
+    r"\.compile\((?<!\bre\.compile\()",
+    r"epochs=(?<!\wepochs=)",
+)
 _LAYER_METHOD = re.compile(r"def (?:call|build|__call__)\(")
-_OWN_WEIGHTS = ("add_weight", "add_variable", "Variable(", "K.variable(")
-_BORROWED_WEIGHTS = (".kernel", ").build(", ".embeddings")
+_OWN_WEIGHTS = _patterns("add_weight", "add_variable", r"Variable\(", r"K\.variable\(")
+_BORROWED_WEIGHTS = re.compile(r"\.(?:kernel|embeddings|(?<=\)\.)build\()")
 _CUTS = re.compile(
     r"\.(?:numpy\(|predict|argm(?:ax|in)\(|round\(|floor\(|ceil\(|numpy_function|py_function)|np\.\w+\("
 )
@@ -31,18 +44,21 @@ _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
 _LONGEST_FROM = 1000
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
+_SUBCLASS = re.compile(r"class \w+[ \[(](?!object\))")
 _DEFINITION = re.compile(r"\n(?=class |def )")
 # The walk never looks for these in the project.
 _LIBRARIES = sys.stdlib_module_names | {*names.LIBRARIES, "__future__"}
 
 
 def _in_code(pattern: re.Pattern[str], text: str) -> bool:
-    """Whether there is a match outside the docstrings, which are full of examples."""
+    """Whether there is a match outside the docstrings and lines of comment, which are full of examples."""
     position = quotes = 0
     for match in pattern.finditer(text):
         quotes += text.count('"""', position, match.start())
         position = match.start()
-        if quotes % 2 == 0:
+        if quotes % 2 == 0 and not text[text.rfind("\n", 0, position) + 1 : position].lstrip().startswith(
+            "#"
+        ):
             return True
     # Quotes that do not pair up, or may stand inside another string or a comment, prove nothing.
     return position > 0 and (
@@ -52,16 +68,16 @@ def _in_code(pattern: re.Pattern[str], text: str) -> bool:
 
 def asks(text: str) -> bool:
     """Whether the text may ask TensorFlow for a gradient. Other libraries have `fit` and `minimize` too."""
-    return _in_code(REQUEST, text) and any(word in text for word in _FRAMEWORK)
+    return _in_code(REQUEST, text) and any(_in_code(word, text) for word in _FRAMEWORK)
 
 
 def may_lose_a_weight(text: str) -> bool:
     """Whether a class with this text is worth walking with no training loop."""
     if not _in_code(_LAYER_METHOD, text):
         return False
-    if any(word in text for word in _OWN_WEIGHTS) or (
-        "def build(" in text and any(w in text for w in _BORROWED_WEIGHTS)
-    ):
+    if any(_in_code(word, text) for word in _OWN_WEIGHTS):
+        return True
+    if "def build(" in text and _in_code(_BORROWED_WEIGHTS, text):
         return True
     return "def call(" in text and _in_code(_CUTS, text)
 
@@ -74,7 +90,7 @@ def has_layers(text: str) -> bool:
     for more in _DEFINITION.split(text):
         piece += "\n" + more
         if piece.count('"""') % 2 == piece.count("'''") % 2 == 0:  # Else the next one starts in a string.
-            if "class " in piece and may_lose_a_weight(piece):
+            if _SUBCLASS.search(piece) and may_lose_a_weight(piece):
                 return True
             piece = ""
     return bool(piece)

@@ -175,6 +175,7 @@ class Class(Value):
     slots: Slots = field(default_factory=dict)
     family: str = ""  # layer, model, module, loss, optimizer, metric, tfp or record
     has_unknown_base: bool = False
+    has_setters: bool = False
 
 
 @dataclass(slots=True, eq=False)
