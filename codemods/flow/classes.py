@@ -114,11 +114,17 @@ def attribute_writers(cls: Class) -> dict[str, set[str]]:
     return writers
 
 
-def instantiate(m: Machine, cls: Class, call: Call, *, imagined: bool = False) -> Instance:
+def unmade(m: Machine, cls: Class, at: ast.AST, *, imagined: bool) -> Instance:
+    """An instance whose constructor has not run."""
     library_class = member(m, cls, _LIBRARY_CLASS)
-    instance = Instance(cls, cls.family, m.site(call.at), m.tick(), getattr(library_class, "name", ""))
+    instance = Instance(cls, cls.family, m.site(at), m.tick(), getattr(library_class, "name", ""))
     instance.imagined = imagined
     m.scopes.append(instance.slots)
+    return instance
+
+
+def instantiate(m: Machine, cls: Class, call: Call, *, imagined: bool = False) -> Instance:
+    instance = unmade(m, cls, call.at, imagined=imagined)
     if constructor := bound(m, instance, "__init__"):
         calls.call(m, constructor, call)
     elif cls.family == "record" or any("dataclass" in ast.unparse(d) for d in cls.syntax.decorator_list):

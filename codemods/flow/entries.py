@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from functools import partial
 
 from gradfix.codemods.flow import (
     callers,
@@ -53,26 +54,37 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
         first, most = (steps + len(script) + len(module.document.text) // 2 for steps in _PROGRAM_BUDGET)
         with m.setting(at_top_level=True):
             _start(m, lambda: statements.run_block(m, module.tree.body), budget=(first, most))
-    asked_in: set[ast.ClassDef] = set()
-    for function, cls in functions:
-        if (
-            cls
-            and function not in m.entered
-            and cls in asked_in
-            and not triggers.REQUEST.search(module.lines_of(function))
-        ):
-            continue  # One more way to a tape of this class that has been seen already.
-        before = len(m.requests)
-        if function not in m.entered or _skipped_its_request(m, function):
-            _start(m, lambda: _call_uncalled(m, function, cls))  # noqa: B023
-        if cls and len(m.requests) > before:
-            asked_in.add(cls)
+    _call_the_rest(m, functions)
     m.shallow = True
     trained = _trained_classes(m)
     if not triggers.is_graph_mode(module.document.text):
         for statement in statements_in(module.tree.body):
             if isinstance(statement, ast.ClassDef) and statement.bases and statement not in trained:
-                _start(m, lambda: _drive_class(m, statement))  # noqa: B023
+                _start(m, partial(_drive_class, m, statement))
+
+
+def _call_the_rest(m: Machine, functions: list[callers.Entry]) -> None:
+    asked_in: set[ast.ClassDef] = set()
+    costly: set[ast.ClassDef] = set()
+    for function, cls in functions:
+        text = m.main.module.lines_of(function)
+        if function in m.entered and not _skipped_its_request(m, function):
+            continue
+        if function not in m.entered and cls in asked_in and not triggers.REQUEST.search(text):
+            continue  # One more way to a tape of this class that has been seen already.
+        before = len(m.requests)
+        if cls not in costly:
+            _start(m, partial(_call_uncalled, m, function, cls, costly))
+        if (
+            cls
+            and "GradientTape" in text
+            and len(m.requests) == before
+            and (cls in costly or m.steps_left <= 0)
+        ):
+            costly.add(cls)  # The object has hidden the tape, so try one that is left unmade.
+            _start(m, partial(_call_uncalled, m, function, cls, costly))
+        if cls and len(m.requests) > before:
+            asked_in.add(cls)
 
 
 def _skipped_its_request(m: Machine, function: callers.Definition) -> bool:
@@ -147,7 +159,10 @@ def _imagine(m: Machine, cls: Class) -> Instance:
     return instance
 
 
-def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef | None) -> None:
+def _call_uncalled(
+    m: Machine, syntax: callers.Definition, owner: ast.ClassDef | None, costly: set[ast.ClassDef]
+) -> None:
+    """`costly` holds the classes whose objects take a whole budget."""
     m.frame.statement = owner or syntax
     callee: Value
     if owner is None:
@@ -155,16 +170,20 @@ def _call_uncalled(m: Machine, syntax: callers.Definition, owner: ast.ClassDef |
     else:
         cls = _class_named(m, owner)
         method = calls.define(m, syntax, cls)
-        if syntax.name == "__init__":
-            _imagine(m, cls)
-            return
-        callee = (
-            classes.bind(method, cls, cls)
-            if method.style.endswith("method")
-            else Partial(method, (_imagine(m, cls),))
-        )
-    if "GradientTape" in m.main.module.lines_of(syntax):  # A costly constructor must not hide the tape.
-        m.steps_left = max(m.steps_left, _ENTRY_BUDGET[0])
+        if method.style.endswith("method"):
+            callee = classes.bind(method, cls, cls)
+        elif owner in costly:
+            callee = Partial(method, (classes.unmade(m, cls, owner, imagined=True),))
+        else:
+            costly.add(owner)  # Until it proves otherwise, since the walk may give up in it.
+            callee = Partial(method, (_imagine(m, cls),))
+            if m.steps_left <= 0:
+                return
+            costly.remove(owner)
+            if syntax.name == "__init__":
+                return
+            if "GradientTape" in m.main.module.lines_of(syntax):
+                m.steps_left = max(m.steps_left, _ENTRY_BUDGET[0])
     m.repeating_since = m.time
     m.rebound_variable, m.traced = False, syntax.name == "train_step"
     calls.call(m, callee, calls.with_anything(m, syntax))
