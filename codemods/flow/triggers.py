@@ -12,7 +12,10 @@ def _patterns(*sources: str) -> list[re.Pattern[str]]:
     return [re.compile(source) for source in sources]
 
 
-REQUEST = re.compile(r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\(")
+# A message may name `fit()`, but a real request has arguments.
+REQUEST = re.compile(
+    r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\((?!\)|\.\.\.)"
+)
 _GRAPH_MODE = (
     "Session(",
     "disable_eager_execution",
