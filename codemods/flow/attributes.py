@@ -7,6 +7,7 @@ import ast
 from gradfix.codemods.flow import (
     assignment,
     branches,
+    builtin_layers,
     calls,
     classes,
     containers,
@@ -100,6 +101,8 @@ def forget_tensors(m: Machine, instance: Instance, at: ast.AST) -> None:
 
 def _may_derive(m: Machine, instance: Instance, name: str) -> bool:
     cls = instance.cls
+    if layers.is_builtin(instance) and builtin_layers.is_size(name):
+        return False
     if cls is None or layers.is_builtin(instance) or instance.family == "tfp":
         return True
     if cls.has_unknown_base or instance.escaped or not instance.imagined:

@@ -73,14 +73,9 @@ def _call_the_rest(m: Machine, functions: list[callers.Entry]) -> None:
         if function not in m.entered and cls in asked_in and not triggers.REQUEST.search(text):
             continue  # One more way to a tape of this class that has been seen already.
         before = len(m.requests)
-        if cls not in costly:
-            _start(m, partial(_call_uncalled, m, function, cls, costly))
-        if (
-            cls
-            and "GradientTape" in text
-            and len(m.requests) == before
-            and (cls in costly or m.steps_left <= 0)
-        ):
+        finished = cls not in costly and _start(m, partial(_call_uncalled, m, function, cls, costly))
+        starved = not finished or (len(m.requests) == before and m.steps_left <= 0)
+        if cls and starved and "GradientTape" in text:
             costly.add(cls)  # The object has hidden the tape, so try one that is left unmade.
             _start(m, partial(_call_uncalled, m, function, cls, costly))
         if cls and len(m.requests) > before:
@@ -111,7 +106,8 @@ def _trained_classes(m: Machine) -> set[ast.ClassDef]:
     return {maker.cls.syntax for maker in makers if isinstance(maker, Instance) and maker.cls}
 
 
-def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENTRY_BUDGET) -> None:
+def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENTRY_BUDGET) -> bool:
+    """Whether the walk came to its end."""
     m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = (
         Frame(m.main, m.main.scope),
         (),
@@ -134,6 +130,8 @@ def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENT
     except (Exhausted, RecursionError):  # The requests seen so far still stand.
         m.gave_up = True
         m.closures.clear()
+        return False
+    return True
 
 
 def _class_named(m: Machine, syntax: ast.ClassDef) -> Class:

@@ -85,12 +85,16 @@ class Paths:
         self._within_reach = [0] * len(Reach)
         self._owned: dict[Node, int] = {}
         self._aliased: dict[Node, int] = {}
+        self._among: dict[Node, int] = {}  # The tensors of which a source is one.
         self._unknown = 0
         for source, bit in self.bits.items():
             least = Reach.EVERYTHING
             if source.kind in (Kind.UNKNOWN, Kind.TENSORS) and source.effect is not Effect.OP:
                 for alias in aliases(source):
                     self._aliased[alias] = self._aliased.get(alias, 0) | bit
+            if source.op == "merged":
+                for option in aliases(source):
+                    self._among[option] = self._among.get(option, 0) | bit
             if source.kind is Kind.UNKNOWN and source.effect is not Effect.OP:
                 self._unknown |= bit
                 least = Reach.ESCAPED
@@ -180,7 +184,7 @@ class Paths:
         assumed: Mapping[Hashable, bool],
         repaired: Labels,
     ) -> dict[Node, Arrival]:
-        bits, owned, all_labels = self.bits, self._owned, self.labels
+        bits, owned, among, all_labels = self.bits, self._owned, self._among, self.labels
         arrival = None
         for node in nodes:
             live = cut = unseen = guessed = maybe_cut = stopped = 0
@@ -224,6 +228,8 @@ class Paths:
                     others = ~bits.get(node.writes, 0) if node.writes else -1
                     cut, maybe_cut = (cut | live) & others, (maybe_cut | unseen | guessed) & others
                     live = unseen = guessed = 0
+            if among:
+                guessed |= among.get(node, 0)
             if bit := bits.get(node):  # Only what happens after a source matters to it.
                 live, cut, maybe_cut = live | bit, cut & ~bit, maybe_cut & ~bit
             if live or cut or unseen or guessed or maybe_cut or stopped:

@@ -55,6 +55,11 @@ ACROSS_FILES = {
         "pack/inner/cut.py": CUT,
         "train.py": step("import pack", "pack.squash"),
     },
+    "a package that imports from itself": {
+        "pack/__init__.py": "from pack import cut\n",
+        "pack/cut.py": CUT,
+        "train.py": step("from pack import cut", "cut.squash"),
+    },
     "src layout": {
         "src/pack/__init__.py": "",
         "src/pack/cut.py": CUT,
@@ -74,6 +79,27 @@ ACROSS_FILES = {
     "request beside a docstring": {
         "cut.py": CUT,
         "train.py": '"""As in tape.gradient(y, x)."""\nQUOTES = \'"""\'' + step("from cut import squash"),
+    },
+    "request after an example": {
+        "cut.py": CUT,
+        "train.py": step("# Unlike model.fit(x, y):\nfrom cut import squash").replace(
+            "    w = tf", '    """Not `fit()`: a "step".\n    """\n    # By hand.\n    w = tf'
+        ),
+    },
+    "a definition inside a layer's docstring": {
+        "layer.py": f"""
+import tensorflow as tf
+class Scale(tf.keras.layers.Layer):
+    def build(self, shape):
+        '''As in:
+def call(x): ...
+class Other: ...
+        '''
+        self.raw = self.add_weight(shape=(1,))
+        self.scale = tf.exp(self.raw)  {MARK}
+    def call(self, x):
+        return x * self.scale
+""",
     },
     "layer and loop apart": {
         "layer.py": f"""

@@ -1,0 +1,101 @@
+"""The walk's economies must not cost a finding, nor make one."""
+
+import pytest
+from rules.programs import findings
+
+HEAD = "import tensorflow as tf\n"
+CONFIGURE = "        self.configure(config)\n"
+SETUP = "".join(f"        self.option{n} = config.get('option{n}') or {n}\n" for n in range(20))
+
+
+def marked(program):
+    return [number for number, line in enumerate(program.splitlines(), 1) if "# lost here" in line]
+
+
+def lines(program):
+    return [finding.location.line for finding in findings(program)]
+
+
+@pytest.mark.parametrize("helpers", [0, 15, 100], ids=["small", "over the budget", "far over"])
+def test_a_costly_constructor_does_not_hide_a_tape(helpers):
+    program = f"""{HEAD}
+class Agent(tf.Module):
+    def __init__(self, config, network):
+        self.network = network
+{CONFIGURE * helpers}
+    def configure(self, config):
+{SETUP}
+    def train(self, x):
+        with tf.GradientTape() as tape:
+            error = self.network(x) - 1
+        loss = tf.reduce_mean(error)  # lost here
+        return tape.gradient(loss, self.network.trainable_variables)
+"""
+    assert lines(program) == marked(program)
+
+
+STACK = f"""{HEAD}
+class Block(tf.keras.layers.Layer):
+    def __init__(self, config):
+        super().__init__()
+{SETUP}
+    def build(self, shape):
+        self.raw = self.add_weight(shape=(1,))
+        IN_BUILD
+    def call(self, x):
+        return x * SCALE
+
+blocks = []
+for index in range(20):
+    blocks.append(Block(settings))
+for step in range(3):
+    with tf.GradientTape() as tape:
+        x = tf.ones((2, 1))
+        LOOP
+            x = BLOCK(x)
+    grads = tape.gradient(x, [w for block in blocks for w in block.trainable_weights])
+    print(tf.add_n(grads))
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "block"),
+    [
+        ("for block in blocks:", "block"),
+        ("for i in range(20):", "blocks[i]"),
+        ("for i in range(len(blocks)):", "blocks[i]"),
+    ],
+)
+def test_a_deep_stack_of_like_blocks_is_judged_by_a_few(loop, block):
+    program = STACK.replace("LOOP", loop).replace("BLOCK", block)
+    assert lines(program.replace("IN_BUILD", "").replace("SCALE", "tf.exp(self.raw)")) == []
+    faulty = program.replace("IN_BUILD", "self.scale = tf.exp(self.raw)  # lost here")
+    assert lines(faulty.replace("SCALE", "self.scale")) == marked(faulty)
+
+
+def test_a_step_is_followed_whichever_strategy_runs_it():
+    program = f"""{HEAD}
+w = tf.Variable(1.0)
+def squash(x):
+    return tf.round(x)  # lost here
+def step(f):
+    with tf.GradientTape() as tape:
+        loss = f(w)
+    return tape.gradient(loss, w)
+strategy = tf.distribute.MirroredStrategy() if many else tf.distribute.get_strategy()
+strategy.run(step, args=(squash,))
+"""
+    assert lines(program) == marked(program)
+
+
+def test_a_setting_of_a_built_in_layer_holds_no_weight():
+    program = f"""{HEAD}import math
+class Attention(tf.keras.layers.MultiHeadAttention):
+    def call(self, x):
+        return super().call(x, x) / math.sqrt(float(self._key_dim))
+layer = Attention(num_heads=2, key_dim=4)
+with tf.GradientTape() as tape:
+    y = layer(tf.ones((1, 2, 3)))
+tape.gradient(y, layer.trainable_weights)
+"""
+    assert findings(program, strict=True) == []
