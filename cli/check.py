@@ -1,7 +1,7 @@
 """`gradfix check`: its flags, which `shortcut` knows too. The work is in `check_run`."""
 
 from gradfix.cli import flags
-from gradfix.cli.shortcut import Format
+from gradfix.cli.formats import Format
 
 
 def check(

@@ -3,8 +3,8 @@
 import gc
 
 from gradfix.cli import human, terminal
+from gradfix.cli.formats import Format
 from gradfix.cli.job import CLEAN, FINDINGS, open_job
-from gradfix.cli.shortcut import Format
 from gradfix.codemods.check import check as check_project
 from gradfix.codemods.findings import Finding
 

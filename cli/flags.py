@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gradfix.cli.shortcut import Format
+from gradfix.cli.formats import Format
 from gradfix.codemods.rules.catalog import SUMMARIES
 
 

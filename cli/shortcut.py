@@ -3,17 +3,10 @@
 Help, mistakes and anything unusual are left to Typer. A test holds the two to the same reading.
 """
 
-from enum import StrEnum
+import re
 from typing import Any
 
-
-class Format(StrEnum):
-    full = "full"
-    concise = "concise"
-    json = "json"
-    sarif = "sarif"
-    github = "github"
-
+from gradfix.cli.formats import Format
 
 _SWITCHES = {
     "--strict": ("strict", True),
@@ -47,7 +40,7 @@ def _take(given: dict[str, Any], option: str, value: str) -> bool:
         given.setdefault(option.removeprefix("--"), []).append(value)
     elif option in ("--format", "--output-format") and value in Format.__members__:
         given["output_format"] = Format(value)
-    elif option in ("--jobs", "-j") and value.isascii() and value.isdigit() and value[0] != "0":
+    elif option in ("--jobs", "-j") and re.fullmatch("[1-9][0-9]{0,3}", value):
         given["jobs"] = int(value)
     elif option == "--stdin-filename":
         given["stdin_filename"] = value

@@ -15,7 +15,7 @@ CALLER_HOPS = 2
 class Glance(NamedTuple):
     """What a file's text shows. Each of `imports` ends the dotted path of a module that it may import.
 
-    `is_program` says that running the file may reach one of them.
+    `is_program` says that running the file may call into such a module.
     """
 
     asks: bool = False

@@ -10,7 +10,6 @@ from gradfix.codemods.findings import Finding, InputError, Problem, Report
 from gradfix.codemods.options import Options
 from gradfix.codemods.room import with_room
 from gradfix.codemods.source.project import Project
-from gradfix.codemods.source.syntax import is_valid
 
 # In a run of this size every target is parsed, so that each syntax error is reported.
 _ALWAYS_PARSED = 50
@@ -59,8 +58,7 @@ def check(
 def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
     try:
         document = project.document(path)
-        if not is_valid(document.text):
-            document.validate()
+        document.validate()
     except InputError as error:
         return (error.problem,)
     return document.problems

@@ -73,11 +73,10 @@ def _call_the_rest(m: Machine, functions: list[callers.Entry]) -> None:
         if function not in m.entered and cls in asked_in and not triggers.REQUEST.search(text):
             continue  # One more way to a tape of this class that has been seen already.
         before = len(m.requests)
-        finished = cls not in costly and _start(m, partial(_call_uncalled, m, function, cls, costly))
-        starved = not finished or (len(m.requests) == before and m.steps_left <= 0)
-        if cls and starved and "GradientTape" in text:
-            costly.add(cls)  # The object has hidden the tape, so try one that is left unmade.
-            _start(m, partial(_call_uncalled, m, function, cls, costly))
+        finished = _start(m, partial(_call_uncalled, m, function, cls, partial(_unless_costly, costly)))
+        starved = not finished or (len(m.requests) == before and (m.steps_left <= 0 or cls in costly))
+        if cls and starved and "GradientTape" in text:  # Its object may have hidden the tape.
+            _start(m, partial(_call_uncalled, m, function, cls, _left_unmade))
         if cls and len(m.requests) > before:
             asked_in.add(cls)
 
@@ -157,10 +156,33 @@ def _imagine(m: Machine, cls: Class) -> Instance:
     return instance
 
 
+def _unless_costly(costly: set[ast.ClassDef], m: Machine, cls: Class) -> Instance | None:
+    """None if making the object takes a whole budget. `costly` remembers those classes."""
+    if cls.syntax in costly:
+        return None
+    costly.add(cls.syntax)  # Until it proves otherwise, since the walk may give up in the constructor.
+    instance = _imagine(m, cls)
+    if m.steps_left <= 0:
+        return None
+    costly.remove(cls.syntax)
+    return instance
+
+
+def _left_unmade(m: Machine, cls: Class) -> Instance:
+    """An object whose constructor is not walked, and may have replaced any default of its class."""
+    instance = classes.unmade(m, cls, cls.syntax, imagined=True)
+    for name in classes.attribute_writers(cls):
+        if classes.member(m, cls, name):
+            instance.slots[name] = m.unknown(cls.syntax, [instance])
+    return instance
+
+
 def _call_uncalled(
-    m: Machine, syntax: callers.Definition, owner: ast.ClassDef | None, costly: set[ast.ClassDef]
+    m: Machine,
+    syntax: callers.Definition,
+    owner: ast.ClassDef | None,
+    make: Callable[[Machine, Class], Instance | None],
 ) -> None:
-    """`costly` holds the classes whose objects take a whole budget."""
     m.frame.statement = owner or syntax
     callee: Value
     if owner is None:
@@ -170,18 +192,12 @@ def _call_uncalled(
         method = calls.define(m, syntax, cls)
         if method.style.endswith("method"):
             callee = classes.bind(method, cls, cls)
-        elif owner in costly:
-            callee = Partial(method, (classes.unmade(m, cls, owner, imagined=True),))
-        else:
-            costly.add(owner)  # Until it proves otherwise, since the walk may give up in it.
-            callee = Partial(method, (_imagine(m, cls),))
-            if m.steps_left <= 0:
-                return
-            costly.remove(owner)
-            if syntax.name == "__init__":
-                return
+        elif (instance := make(m, cls)) and syntax.name != "__init__":
+            callee = Partial(method, (instance,))
             if "GradientTape" in m.main.module.lines_of(syntax):
                 m.steps_left = max(m.steps_left, _ENTRY_BUDGET[0])
+        else:
+            return
     m.repeating_since = m.time
     m.rebound_variable, m.traced = False, syntax.name == "train_step"
     calls.call(m, callee, calls.with_anything(m, syntax))

@@ -12,11 +12,10 @@ from gradfix.codemods.flow.branches import Exit
 from gradfix.codemods.flow.graph import Request
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.modules import bound_names
-from gradfix.codemods.flow.values import REST, Const, Items, Map, Scope, Seq, Value, constant
+from gradfix.codemods.flow.values import REST, Const, Items, Map, Scope, Seq, Value
 
 _SHORT_LOOP = 4
 _COSTLY_PASS = 1_500
-_COSTLY_STACK = 2_000  # Steps that the rest of a stack of like blocks may take.
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
@@ -41,7 +40,7 @@ def _repeat(
     outer, began = m.open_loop_since, Seq().serial
     ending = None
     while pending and ending in (None, Exit.CONTINUE):
-        kept, steps, unearned, item = len(m.guards), m.steps_left, m.steps_to_earn, pending.pop(0)
+        kept, steps, item = len(m.guards), m.steps_left, pending.pop(0)
         m.spend(2)
         m.open_loop_since = outer if exact else began
         ending = body(item)
@@ -51,14 +50,13 @@ def _repeat(
         may_repeat = may_repeat and not (asked > 1 and _next_epoch_is_alike(m, block, m.requests[requests:]))
         if may_repeat and m.steps_left > 0 and (asked or m.tapes or m.deferral or m.symbolic_calls > drawn):
             pending = [containers.another(m, item, at)] if asked or m.loop_depth < 4 else []
-        elif len(pending) > 2 and not shortened:
-            cost, earned = steps - m.steps_left, unearned - m.steps_to_earn
-            # A pass that makes layers earns steps, and so looks cheap.
-            stacks = earned > 0 and not m.tapes and isinstance(constant(item), int)
-            is_deep_stack = stacks and (cost + earned) * (len(pending) - 2) > _COSTLY_STACK
-            if (asked and is_long) or cost > _COSTLY_PASS or is_deep_stack:
-                shortened, exact = True, False
-                pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
+        elif (
+            len(pending) > 2
+            and not shortened
+            and ((asked and is_long) or steps - m.steps_left > _COSTLY_PASS)
+        ):
+            shortened, exact = True, False
+            pending = [branches.any_of(m, pending, at, m.tick()) for _ in range(1 if asked > 1 else 2)]
         may_repeat = False
     m.loop_depth, m.open_loop_since = m.loop_depth - 1, outer
     while len(m.frame.broken_off) > earlier_breaks:

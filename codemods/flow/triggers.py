@@ -6,15 +6,9 @@ import sys
 
 from gradfix.codemods.flow import names
 
-
-def _patterns(*sources: str) -> list[re.Pattern[str]]:
-    """Apart, and each with a literal start, they are found much faster than as one."""
-    return [re.compile(source) for source in sources]
-
-
-# A message may name `fit()`, but a real request has arguments.
+# A message may name `fit()` in backticks.
 REQUEST = re.compile(
-    r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\((?!\)|\.\.\.)"
+    r"\.(?:gradient|jacobian|batch_jacobian|minimize|fit|fit_generator|train_on_batch)\s*\((?!\)`)"
 )
 _GRAPH_MODE = (
     "Session(",
@@ -23,16 +17,10 @@ _GRAPH_MODE = (
     ".placeholder(",
     "compat.v1 as tf\n",
 )
-_FRAMEWORK = _patterns(
-    r"tensorflow(?<!/tensorflow)",
-    r"keras(?<!/keras)",
-    r"GradientTape",
-    r"tape\.",
-    r"\.compile\((?<!\bre\.compile\()",
-    r"epochs=(?<!\wepochs=)",
-)
+_FRAMEWORK = ("tensorflow", "keras", "GradientTape", "tape.", ".compile(")
 _LAYER_METHOD = re.compile(r"def (?:call|build|__call__)\(")
-_OWN_WEIGHTS = _patterns("add_weight", "add_variable", r"Variable\(", r"K\.variable\(")
+# Apart, each with a literal start, they are found much faster than as one.
+_OWN_WEIGHTS = [re.compile(word) for word in ("add_weight", "add_variable", r"Variable\(", r"K\.variable\(")]
 _BORROWED_WEIGHTS = re.compile(r"\.(?:kernel|embeddings|(?<=\)\.)build\()")
 _CUTS = re.compile(
     r"\.(?:numpy\(|predict|argm(?:ax|in)\(|round\(|floor\(|ceil\(|numpy_function|py_function)|np\.\w+\("
@@ -47,7 +35,7 @@ _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
 _LONGEST_FROM = 1000
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
-_SUBCLASS = re.compile(r"class \w+[ \[(](?!object\))")
+_SUBCLASS = re.compile(r"class[ \t]+\w+[ \t\[(](?!object\))")
 _DEFINITION = re.compile(r"\n(?=class |def )")
 # The walk never looks for these in the project.
 _LIBRARIES = sys.stdlib_module_names | {*names.LIBRARIES, "__future__"}
@@ -71,7 +59,9 @@ def _in_code(pattern: re.Pattern[str], text: str) -> bool:
 
 def asks(text: str) -> bool:
     """Whether the text may ask TensorFlow for a gradient. Other libraries have `fit` and `minimize` too."""
-    return _in_code(REQUEST, text) and any(_in_code(word, text) for word in _FRAMEWORK)
+    if not _in_code(REQUEST, text):
+        return False
+    return any(word in text for word in _FRAMEWORK) or ("epochs=" in text and "import torch" not in text)
 
 
 def may_lose_a_weight(text: str) -> bool:

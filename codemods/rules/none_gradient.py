@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradfix.codemods.findings import Edit, Finding, Fix, Related
+from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.analysis import Flow
 from gradfix.codemods.flow.graph import Effect, Node, Request, Site, Use
 from gradfix.codemods.flow.tapes import REQUESTS
@@ -13,7 +13,7 @@ from gradfix.codemods.rules import mentions
 from gradfix.codemods.rules.idle import skipping
 from gradfix.codemods.rules.idle.consumers import Consumers, fails_on_none
 from gradfix.codemods.rules.idle.zeros import Zeros
-from gradfix.codemods.rules.reporting import locate, name_of, names_of
+from gradfix.codemods.rules.reporting import locate, names_of, origin_of
 from gradfix.codemods.rules.rewriting.snippet import NoFix, overlap
 
 RULE = "none-gradient"
@@ -65,9 +65,7 @@ def _finding(consumers: Consumers, idle: list[Node], hidden: list[Node], *, is_s
     else:
         cause = "a gradient is None whenever the target does not depend on its source"
     harm = f"{_quoted(use)} cannot take None" if consumers.crashes else "the optimizer warns about it"
-    related = [
-        Related("source", f"{name_of(source)} comes from here", locate(source.site)) for source in idle[:1]
-    ]
+    related = [origin_of(source) for source in idle[:1]]
     repair = _Repair(consumers)
     advice = repair.advice
     if hidden:

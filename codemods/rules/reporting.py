@@ -79,6 +79,13 @@ def locate(site: Site) -> Location:
     return document.locate(start, end)
 
 
+def origin_of(source: Node) -> Related:
+    name = name_of(source)
+    is_many = name.startswith(("the weights", "the model's weights"))
+    verb = "comes from" if not is_many else "are made" if source.layer and source.attribute else "come from"
+    return Related("source", f"{name} {verb} here", locate(source.site))
+
+
 def finding(
     cut: Cut, cause: str, advice: str, fix: Fix | None = None, *, whole_message: bool = False
 ) -> Finding:
@@ -86,9 +93,7 @@ def finding(
     if fix and (cut.partial or cut.contested):
         fix = replace(fix, safety="unsafe")
     location, source, request = locate(cut.site), cut.sources[0], cut.request
-    related = [Related("source", f"{name_of(source)} comes from here", locate(source.site))]
-    if source.layer and source.attribute:
-        related = [Related("source", f"{name_of(source)} are made here", locate(source.site))]
+    related = [origin_of(source)]
     if request.style != "library":
         related.append(Related("request", "the gradient is asked for here", locate(request.site)))
     return Finding(

@@ -4,7 +4,6 @@ import ast
 import itertools
 import operator
 import re
-import symtable
 import sys
 import warnings
 
@@ -39,18 +38,6 @@ def parse(text: str) -> ast.Module:
         raise FormatError(f"is not source text: {error}") from None
     _limit_depth(tree, text)
     return tree
-
-
-def is_valid(text: str) -> bool:
-    """Quicker than `parse`, since it builds no tree. It is stricter, so False only calls for a `parse`."""
-    if len(text) > MAX_CODE_CHARACTERS:
-        return False
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            symtable.symtable(text, "<unknown>", "exec")
-    except (SyntaxError, RecursionError, MemoryError, ValueError):
-        return False
-    return True
 
 
 def _limit_depth(tree: ast.Module, text: str) -> None:

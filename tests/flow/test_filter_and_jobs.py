@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,16 @@ ACROSS_FILES = {
     "request beside a docstring": {
         "cut.py": CUT,
         "train.py": '"""As in tape.gradient(y, x)."""\nQUOTES = \'"""\'' + step("from cut import squash"),
+    },
+    "a method called fit, with no arguments": {
+        "cut.py": CUT,
+        "trainer.py": "class Trainer:\n    def __init__(self, f):\n        self.f = f\n"
+        + textwrap.indent(step(function="self.f", parameters="self").replace("step", "fit"), "    ").replace(
+            "    import tensorflow as tf\n", ""
+        )
+        + "import tensorflow as tf\n",
+        "main.py": "import tensorflow\nfrom cut import squash\nfrom trainer import Trainer\n"
+        "def main():\n    Trainer(squash).fit()\n",
     },
     "request after an example": {
         "cut.py": CUT,

@@ -34,6 +34,65 @@ class Agent(tf.Module):
     assert lines(program) == marked(program)
 
 
+def test_a_costly_constructor_may_replace_a_default_of_its_class():
+    program = f"""{HEAD}
+class Agent(tf.Module):
+    hard = True
+    def __init__(self, config):
+{CONFIGURE * 100}
+        self.hard = False
+    def configure(self, config):
+{SETUP}
+    def train(self, w):
+        with tf.GradientTape() as tape:
+            tape.watch(w)
+            y = tf.round(w) if self.hard else w * w
+        return tape.gradient(y, w)
+    @staticmethod
+    def pretrain(x, y):
+        model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+        model.compile("sgd", lambda truth, guess: tf.round(guess))  # lost here
+        model.fit(x, y)
+"""
+    assert lines(program) == marked(program)
+
+
+def test_a_costly_method_leaves_the_others_their_object():
+    program = f"""{HEAD}
+class Agent(tf.Module):
+    def __init__(self):
+        self.w = tf.Variable(1.0)
+        self.scale = tf.exp(self.w)  # lost here
+    def configure(self, config):
+{SETUP}
+    def first(self, config):
+{CONFIGURE * 300}
+        with tf.GradientTape() as tape:
+            y = self.w * self.w
+        return tape.gradient(y, self.w)
+    def second(self, x):
+        with tf.GradientTape() as tape:
+            y = self.scale * x
+        return tape.gradient(y, self.w)
+"""
+    assert lines(program) == marked(program)
+
+
+@pytest.mark.parametrize(("trains", "expected"), [("True", [7]), ("index > 2", [])])
+def test_the_place_of_a_cut_in_a_deep_stack_counts(trains, expected):
+    program = f"""{HEAD}net = tf.keras.Sequential()
+for index in range(23):
+    for _ in range(9):
+        net.add(tf.keras.layers.Dense(4, trainable={trains}))
+    if index == 2:
+        net.add(tf.keras.layers.Lambda(lambda t: tf.round(t)))
+with tf.GradientTape() as tape:
+    loss = net(tf.ones((2, 4)))
+tape.gradient(loss, net.trainable_variables)
+"""
+    assert lines(program) == expected
+
+
 STACK = f"""{HEAD}
 class Block(tf.keras.layers.Layer):
     def __init__(self, config):
@@ -66,7 +125,7 @@ for step in range(3):
         ("for i in range(len(blocks)):", "blocks[i]"),
     ],
 )
-def test_a_deep_stack_of_like_blocks_is_judged_by_a_few(loop, block):
+def test_a_deep_stack_of_blocks_is_followed(loop, block):
     program = STACK.replace("LOOP", loop).replace("BLOCK", block)
     assert lines(program.replace("IN_BUILD", "").replace("SCALE", "tf.exp(self.raw)")) == []
     faulty = program.replace("IN_BUILD", "self.scale = tf.exp(self.raw)  # lost here")
