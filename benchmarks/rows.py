@@ -79,7 +79,7 @@ def whole_corpus(bench: Bench) -> Iterator[Row]:
     count = sum(1 for _ in folder.rglob("*.py"))
     check = Command([*CHECK, "--jobs", "2"], folder, lambda run: planted <= set(_reported(run)))
     parse = Command([sys.executable, "-c", inputs.PARSE_ALL], folder, lambda run: int(run.stdout) == count)
-    ours, parsed, ruff = best([check, parse, _ruff(bench, folder)], bench.repeats(2))
+    ours, parsed, ruff = best([check, parse, _ruff(bench, folder)], bench.repeats(3))
     yield Row(
         f"`check` of {count:,} real files / `ast.parse`", ours.cpu / parsed.cpu, 1, _seconds(ours, parsed)
     )

@@ -6,7 +6,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,15 +19,6 @@ _job: list[Callable[[int], Any]] = []  # Inherited through the fork, with its it
 
 def _run(batch: range) -> list[Any]:
     return [_job[-1](index) for index in batch]
-
-
-def _batches(count: int, jobs: int, least: int) -> Iterator[range]:
-    """Long ones first, since neighbours need the same modules, and short ones last, to finish together."""
-    start = 0
-    while start < count:
-        end = min(start + max(least, (count - start) // (3 * jobs)), count)
-        yield range(start, end)
-        start = end
 
 
 def _prepare() -> None:
@@ -39,16 +33,41 @@ def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chun
         yield from map(job, items)
         return
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
     _job.append(lambda index: job(items[index]))
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_prepare)
+    shares = [range(len(items) * n // jobs, len(items) * (n + 1) // jobs) for n in range(jobs)]
+    running: dict[Future[list[Any]], tuple[int, range]] = {}
+    results: dict[int, Result] = {}
+    idle, due = list(range(jobs)), 0
     try:
-        for results in pool.map(_run, _batches(len(items), jobs, chunk)):
-            yield from results
+        while due < len(items):
+            # One batch at a time from each share, so it goes to the worker that did the last one.
+            for worker in idle:
+                if batch := _next_batch(shares, worker, chunk):
+                    running[pool.submit(_run, batch)] = worker, batch
+            idle = []
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, batch = running.pop(future)
+                results.update(zip(batch, future.result(), strict=True))
+                idle.append(worker)
+            while due in results:
+                yield results.pop(due)
+                due += 1
     finally:
         pool.shutdown(cancel_futures=True)
         _job.pop()
+
+
+def _next_batch(shares: list[range], worker: int, size: int) -> range:
+    """Neighbours need the same modules, so a worker keeps to its share, then takes half of the longest."""
+    if not shares[worker]:
+        longest = max(range(len(shares)), key=lambda other: len(shares[other]))
+        half = len(shares[longest]) // 2
+        shares[longest], shares[worker] = shares[longest][:half], shares[longest][half:]
+    batch, shares[worker] = shares[worker][:size], shares[worker][size:]
+    return batch
 
 
 def _has_busy_threads() -> bool:

@@ -74,7 +74,8 @@ def _of_library(m: Machine, owner: Ref, name: str, at: ast.AST) -> Value:
 
 def _of_instance(m: Machine, instance: Instance, name: str, at: ast.AST) -> Value:
     if name in instance.slots:
-        return m.narrow(instance.slots[name])
+        value = instance.slots[name]
+        return m.narrow(value) if type(value) is Choice else value
     cls = instance.cls
     if cls:
         if name == "__dict__":
@@ -133,6 +134,9 @@ def _of_base(m: Machine, proxy: Super, name: str, at: ast.AST) -> Value | None:
 
 
 def store(m: Machine, owner: Value, name: str, value: Value, at: ast.AST) -> None:
+    if type(owner) is Instance:
+        _set(m, owner, name, value, at, certain=True)
+        return
     options = alternatives(m.narrow(owner))
     for option in options:
         if isinstance(option, Instance):

@@ -40,17 +40,17 @@ _SETTLED = _SETTLED_AT_TOP_LEVEL | {Const, Seq, Map, Function}
 
 def evaluate(m: Machine, syntax: ast.expr) -> Value:
     m.steps_left -= 1
-    value = _HANDLERS.get(type(syntax), Machine.unknown)(m, syntax)
+    if type(syntax) is ast.Name:  # Two in three expressions are of these two kinds.
+        scope = m.frame.scope
+        value = scope.slots.get(syntax.id)
+        if value is None or type(value) not in (_SETTLED if scope.parent else _SETTLED_AT_TOP_LEVEL):
+            value = imports.look_up(m, syntax.id, syntax)
+    elif type(syntax) is ast.Attribute:
+        value = attributes.load(m, evaluate(m, syntax.value), syntax.attr, syntax)
+    else:
+        value = _HANDLERS.get(type(syntax), Machine.unknown)(m, syntax)
     m.evaluated.append((syntax, value, m.time))
     return value
-
-
-def _name(m: Machine, syntax: ast.Name) -> Value:
-    scope = m.frame.scope
-    local = scope.slots.get(syntax.id)
-    if local is None or type(local) not in (_SETTLED if scope.parent else _SETTLED_AT_TOP_LEVEL):
-        return imports.look_up(m, syntax.id, syntax)
-    return local
 
 
 def _sequence(m: Machine, syntax: ast.List | ast.Tuple | ast.Set) -> Value:
@@ -139,10 +139,10 @@ def _binary(m: Machine, syntax: ast.BinOp) -> Value:
 
 
 def _compare(m: Machine, syntax: ast.Compare) -> Value:
-    operands = [evaluate(m, operand) for operand in (syntax.left, *syntax.comparators)]
-    if len(operands) > 2:
-        return m.plain(syntax, operands)
-    return operators.compare(m, syntax.ops[0], operands[0], operands[1], syntax)
+    if len(syntax.ops) > 1:
+        return m.plain(syntax, [evaluate(m, operand) for operand in (syntax.left, *syntax.comparators)])
+    left = evaluate(m, syntax.left)
+    return operators.compare(m, syntax.ops[0], left, evaluate(m, syntax.comparators[0]), syntax)
 
 
 def _slice(m: Machine, syntax: ast.Slice) -> Value:
@@ -186,8 +186,6 @@ def _yield(m: Machine, syntax: ast.Yield | ast.YieldFrom) -> Value:
 
 _HANDLERS: dict[type[ast.expr], Callable[[Machine, Any], Value]] = {
     ast.Constant: lambda m, syntax: Const(syntax.value),
-    ast.Name: _name,
-    ast.Attribute: lambda m, syntax: attributes.load(m, evaluate(m, syntax.value), syntax.attr, syntax),
     ast.Subscript: lambda m, s: containers.load(m, evaluate(m, s.value), evaluate(m, s.slice), s),
     ast.UnaryOp: lambda m, syntax: operators.unary(m, syntax.op, evaluate(m, syntax.operand), syntax),
     ast.Lambda: lambda m, syntax: calls.with_defaults(m, Function(syntax, m.frame.namespace, m.frame.scope)),

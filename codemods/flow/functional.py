@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import copy
+import operator
 from collections.abc import Callable
 
 from gradfix.codemods.flow import branches, containers, layers, weights
@@ -12,6 +12,7 @@ from gradfix.codemods.flow.machine import Machine, listed
 from gradfix.codemods.flow.values import Call, Choice, Instance, Items, Map, Seq, Value
 
 _INPUTS, _OUTPUTS, _GRAPH, _ADDED = "<inputs>", "<outputs>", "<graph>", "<added losses>"
+_FIELDS = operator.attrgetter(*Node.__slots__)  # Ten times as fast as `copy.copy`.
 
 
 def new_input(m: Machine, call: Call) -> Node:
@@ -59,7 +60,7 @@ def _drawn(roots: list[Node], *, anchors: bool = False) -> list[Node]:
             if isinstance(parent, Node) and parent.symbolic and parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted(seen, key=lambda node: node.time)
+    return sorted(seen, key=operator.attrgetter("time"))
 
 
 def initialize(m: Machine, model: Instance, call: Call) -> None:
@@ -120,14 +121,17 @@ def replay(m: Machine, model: Instance, call: Call) -> Value:
     def replayed(end: Node) -> Node:
         for node in _drawn([end]):
             if node not in copies:
-                twin = copies[node] = copy.copy(node)
+                twin = copies[node] = Node(*_FIELDS(node))
                 m.nodes.append(twin)
                 twin.inputs = tuple(copies.get(parent, parent) for parent in node.inputs)
                 twin.time, twin.tapes, twin.slots, twin.deferral = m.tick(), m.tapes, {}, m.deferral
-                twin.symbolic = m.symbolic or any(parent.symbolic for parent in twin.inputs)
-                twin.after_gradient = any(parent.after_gradient for parent in twin.inputs)
-                twin.from_variable = any(parent.from_variable for parent in twin.inputs)
-                twin.varies = max((parent.varies for parent in twin.inputs), default=0)
+                twin.symbolic, twin.varies = m.symbolic, 0
+                twin.after_gradient = twin.from_variable = False
+                for parent in twin.inputs:
+                    twin.symbolic |= parent.symbolic
+                    twin.after_gradient |= parent.after_gradient
+                    twin.from_variable |= parent.from_variable
+                    twin.varies = max(twin.varies, parent.varies)
                 twin.replayed_at, twin.parent = caller, node.parent and copies.get(node.parent, node.parent)
         return copies.get(end, end)
 

@@ -314,7 +314,9 @@ class Machine:
             seen.add(value)
             self.spend(1)
             for part in _PARTS[type(value)](value):
-                if type(part) is not Const:
+                if type(part) is Node and CONTENT not in part.slots:
+                    found.append(part)
+                elif type(part) is not Const:
                     self._gather(part, at, found, seen)
 
     def _either(self, choice: Choice, at: ast.AST, seen: set[Value]) -> list[Node]:
