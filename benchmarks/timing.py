@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import subprocess
 import tempfile
 import time
@@ -82,8 +83,10 @@ def _measure(words: Sequence[str | Path], folder: Path, watch_memory: bool) -> R
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         stderr.seek(0)
-        # Sampling can miss a short peak, but the kernel knows that of the largest process.
-        largest = usage.ru_maxrss if watch_memory else 0
+        # Sampling can miss a short peak, but the kernel knows that of the largest process. It starts
+        # a child's count at this process's size, so a figure no greater than that says nothing.
+        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        largest = usage.ru_maxrss if watch_memory and usage.ru_maxrss > inherited else 0
         peaks = (max(sampled, largest) * 1024 / 1e6 for sampled in (proportional, resident))
         cpu = usage.ru_utime + usage.ru_stime
         return Run(process.returncode, stdout.read(), stderr.read(), cpu, wall, *peaks)
