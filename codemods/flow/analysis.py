@@ -50,9 +50,20 @@ class _Attendance:
     absent: list[Request] = field(default_factory=list)
 
 
-def analyse(modules: Modules, module: Module, options: Options, requesting_elsewhere: set[str]) -> Flow:
-    """`requesting_elsewhere` names the functions of imported modules that ask for gradients."""
+def analyse(
+    modules: Modules,
+    module: Module,
+    options: Options,
+    requesting_elsewhere: set[str],
+    *,
+    for_rules: bool = True,
+) -> Flow:
+    """`requesting_elsewhere` names the functions of imported modules that ask for gradients.
+
+    Without `for_rules` the cuts are the same, but what each expression stood for is not kept.
+    """
     machine = Machine.starting_in(module, modules, options.evidence)
+    machine.keeps_values = for_rules
     entries.walk(machine, requesting_elsewhere)
     flow = Flow(modules, options, machine.requests, machine.applied, dismantle=machine.dismantle)
     by_call: dict[ast.AST, list[Request]] = {}

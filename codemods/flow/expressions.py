@@ -49,7 +49,8 @@ def evaluate(m: Machine, syntax: ast.expr) -> Value:
         value = attributes.load(m, evaluate(m, syntax.value), syntax.attr, syntax)
     else:
         value = _HANDLERS.get(type(syntax), Machine.unknown)(m, syntax)
-    m.evaluated.append((syntax, value, m.time))
+    if m.keeps_values:
+        m.evaluated.append((syntax, value, m.time))
     return value
 
 
@@ -134,7 +135,8 @@ def _binary(m: Machine, syntax: ast.BinOp) -> Value:
     value = evaluate(m, chain[-1].left)
     for link in reversed(chain):
         value = operators.binary(m, link.op, value, evaluate(m, link.right), link)
-        m.evaluated.append((link, value, m.time))
+        if m.keeps_values:
+            m.evaluated.append((link, value, m.time))
     return value
 
 

@@ -81,6 +81,7 @@ class Machine:
     opaque_call: Site | None = None
     entered: set[FunctionSyntax] = field(default_factory=set)
     strangers: dict[str, Node] = field(default_factory=dict)
+    keeps_values: bool = True  # Only the rules read `evaluated`.
     evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)
     applied: list[Use] = field(default_factory=list)
     training_loops: set[ast.AST] = field(default_factory=set)

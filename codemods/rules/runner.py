@@ -9,7 +9,7 @@ from gradfix.codemods.candidates import Selection
 from gradfix.codemods.findings import Finding, InputError, Problem, Report
 from gradfix.codemods.flow.analysis import Flow, analyse
 from gradfix.codemods.flow.callers import Callers
-from gradfix.codemods.flow.modules import Modules
+from gradfix.codemods.flow.modules import Module, Modules
 from gradfix.codemods.options import Options
 from gradfix.codemods.source.project import Project
 from gradfix.codemods.source.suppression import is_suppressed
@@ -40,7 +40,7 @@ class Runner:
             module = self._modules.load(path, document)
             if self._tidies:  # A syntax tree has no cycles, so the collector need never scan it.
                 gc.freeze()
-            flow = analyse(self._modules, module, self._options, elsewhere)
+            flow = self._analyse(module, elsewhere)
         except InputError as error:
             return Report(errors=(error.problem,))
         except Exception as error:
@@ -54,6 +54,15 @@ class Runner:
                 errors.append(_crash(path, f"the rule {rule}", error))
         flow.dismantle()
         return Report(tuple(findings), tuple(errors))
+
+    def _analyse(self, module: Module, elsewhere: set[str]) -> Flow:
+        """Most files of a long run are clean, so there the first walk keeps nothing for the rules."""
+        if self._tidies and not self._options.select:
+            flow = analyse(self._modules, module, self._options, elsewhere, for_rules=False)
+            if not self._rules_concerned(flow):
+                return flow
+            flow.dismantle()
+        return analyse(self._modules, module, self._options, elsewhere)
 
     def _rules_concerned(self, flow: Flow) -> list[str]:
         rules = {cut.rule for cut in flow.cuts}

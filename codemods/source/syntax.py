@@ -12,6 +12,7 @@ from gradfix.codemods.source.encoding import FormatError
 MAX_CODE_CHARACTERS = 4_000_000
 # Python's own limit moves with the recursion limit, and can lie above where LibCST's parser crashes.
 MAX_DEPTH = 1000
+_PLACED = (ast.stmt, ast.expr)
 MERGE_MARKER = re.compile(r"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 
 # What the line of a syntax error looks like when it is only too new, and the version that it needs.
@@ -45,17 +46,19 @@ def _limit_depth(tree: ast.Module, text: str) -> None:
     if len(text) <= MAX_DEPTH:
         return
     starts = [*line_starts(text), len(text)]
-    pending: list[tuple[ast.AST, int]] = [(node, 1) for node in tree.body]
+    pending: list[tuple[ast.AST, int]] = [(tree, 1)]
     while pending:
         node, depth = pending.pop()
-        if isinstance(node, ast.stmt | ast.expr):
-            if depth > MAX_DEPTH:
-                raise FormatError(
-                    f"is nested more than {MAX_DEPTH:,} deep on line {node.lineno}, which is the limit"
-                )
-            if starts[node.end_lineno or -1] - starts[node.lineno - 1] + depth <= MAX_DEPTH:
-                continue
-        pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
+        for held in vars(node).values():
+            for child in held if type(held) is list else (held,):
+                if isinstance(child, _PLACED):
+                    if depth > MAX_DEPTH:
+                        place = f"{MAX_DEPTH:,} deep on line {child.lineno}"
+                        raise FormatError(f"is nested more than {place}, which is the limit")
+                    if starts[child.end_lineno or -1] - starts[child.lineno - 1] + depth > MAX_DEPTH:
+                        pending.append((child, depth + 1))
+                elif isinstance(child, ast.AST):
+                    pending.append((child, depth + 1))
 
 
 def line_starts(text: str) -> list[int]:

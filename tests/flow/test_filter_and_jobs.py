@@ -178,6 +178,17 @@ def test_the_filter_changes_nothing_across_files(name):
             assert with_and_without_filter(root / path) == ((finding,) if path == marked else ())
 
 
+def test_a_long_run_gives_each_file_the_findings_and_fixes_that_it_gets_alone():
+    programs = {name.replace("/", "_"): text for name, text in PROGRAMS.items() if MARK in text}
+    with laid_out(programs) as root:
+        together = check(open_project([root]), Options()).findings
+        alone = [
+            f for name in sorted(programs) for f in check(open_project([root / name]), Options()).findings
+        ]
+    assert list(together) == alone
+    assert any(finding.fix for finding in together)
+
+
 # The command line, in a process without TensorFlow, which would keep workers from starting.
 COUNTING_FORKS = """
 import os
