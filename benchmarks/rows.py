@@ -79,9 +79,13 @@ def whole_corpus(bench: Bench) -> Iterator[Row]:
     count = sum(1 for _ in folder.rglob("*.py"))
     check = Command([*CHECK, "--jobs", "2"], folder, lambda run: planted <= set(_reported(run)))
     parse = Command([sys.executable, "-c", inputs.PARSE_ALL], folder, lambda run: int(run.stdout) == count)
-    ours, parsed, ruff = best([check, parse, _ruff(bench, folder)], bench.repeats(3))
+    one_job = Command([*CHECK, "--jobs", "1"], folder, check.did_its_job)
+    ours, parsed, alone, ruff = best([check, parse, one_job, _ruff(bench, folder)], bench.repeats(3))
     yield Row(
         f"`check` of {count:,} real files / `ast.parse`", ours.cpu / parsed.cpu, 1, _seconds(ours, parsed)
+    )
+    yield Row(
+        "the same with one job, not two / `ast.parse`", alone.cpu / parsed.cpu, 1, _seconds(alone, parsed)
     )
     yield Row("ruff on the same / `ast.parse`", ruff.cpu / parsed.cpu, None, _seconds(ruff, parsed))
     cores = min(2, len(os.sched_getaffinity(0)))
