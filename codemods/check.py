@@ -43,11 +43,9 @@ def check(
         if len(targets) > _ALWAYS_PARSED:
             unwalked = {path for path in unwalked if path.suffix == ".ipynb"}
         errors.extend(problem for path in unwalked for problem in _syntax_problems(project, path))
-        for done, report in enumerate(_walk(project, options, chosen), start=1):
+        for report in _walk(project, options, chosen, progress):
             findings.extend(report.findings)
             errors.extend(report.errors)
-            if progress:
-                progress(done, len(chosen.roots))
 
     with_room(search)
     reported = sorted({error for error in errors if error.path in targets}, key=lambda e: (e.path, e.message))
@@ -64,15 +62,22 @@ def _syntax_problems(project: Project, path: Path) -> tuple[Problem, ...]:
     return document.problems
 
 
-def _walk(project: Project, options: Options, chosen: candidates.Selection) -> Iterator[Report]:
+def _walk(
+    project: Project,
+    options: Options,
+    chosen: candidates.Selection,
+    progress: Callable[[int, int], None] | None,
+) -> list[Report]:
     if not chosen.roots:
-        return
+        return []
     from gradfix.codemods.rules.runner import Runner
 
     is_long = len(chosen.roots) > _SHORT_RUN
     runner = Runner(project, options, chosen, tidies=is_long)
     try:
-        yield from workers.spread(runner.report_from, sorted(chosen.roots), options.jobs, chunk=8)
+        return workers.spread(
+            runner.report_from, sorted(chosen.roots), options.jobs, chunk=8, progress=progress
+        )
     finally:
         if is_long:
             gc.unfreeze()

@@ -1,11 +1,12 @@
 """Spread a job over forked processes, with results in the order of the inputs."""
 
+import contextlib
 import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -26,11 +27,30 @@ def _prepare() -> None:
     gc.freeze()
 
 
-def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chunk: int) -> Iterator[Result]:
+def spread(
+    job: Callable[[Item], Result],
+    items: Sequence[Item],
+    jobs: int,
+    chunk: int,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Result]:
+    """`progress` gets the items done and the items in all."""
+    results: dict[int, Result] = {}
+    with contextlib.closing(_as_done(job, items, jobs, chunk)) as done:
+        for index, result in done:
+            results[index] = result
+            if progress:
+                progress(len(results), len(items))
+    return [results[index] for index in range(len(items))]
+
+
+def _as_done(
+    job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chunk: int
+) -> Generator[tuple[int, Result], None, None]:
     """Runs in this process where the work is small, or where forking would be unsafe."""
     jobs = min(jobs, len(items) // (2 * chunk))
     if jobs < 2 or not hasattr(os, "fork") or "tensorflow" in sys.modules or _has_busy_threads():
-        yield from map(job, items)
+        yield from enumerate(map(job, items))
         return
     import multiprocessing
     from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
@@ -39,10 +59,9 @@ def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chun
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_prepare)
     shares = [range(len(items) * n // jobs, len(items) * (n + 1) // jobs) for n in range(jobs)]
     running: dict[Future[list[Any]], tuple[int, range]] = {}
-    results: dict[int, Result] = {}
-    idle, due = list(range(jobs)), 0
+    idle = list(range(jobs))
     try:
-        while due < len(items):
+        while running or any(shares):
             # One batch at a time from each share, so it goes to the worker that did the last one.
             for worker in idle:
                 if batch := _next_batch(shares, worker, chunk):
@@ -50,11 +69,8 @@ def spread(job: Callable[[Item], Result], items: Sequence[Item], jobs: int, chun
             idle = []
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, batch = running.pop(future)
-                results.update(zip(batch, future.result(), strict=True))
                 idle.append(worker)
-            while due in results:
-                yield results.pop(due)
-                due += 1
+                yield from zip(batch, future.result(), strict=True)
     finally:
         pool.shutdown(cancel_futures=True)
         _job.pop()

@@ -34,6 +34,7 @@ _TOP_LEVEL_CODE = re.compile(
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
 _LONGEST_FROM = 1000
+_COMMENT_LINE = re.compile(r"[ \t]*#")
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
 _SUBCLASS = re.compile(r"class[ \t]+\w+[ \t\[(](?!object\))")
 _DEFINITION = re.compile(r"\n(?=class |def )")
@@ -47,9 +48,7 @@ def _in_code(pattern: re.Pattern[str], text: str) -> bool:
     for match in pattern.finditer(text):
         quotes += text.count('"""', position, match.start())
         position = match.start()
-        if quotes % 2 == 0 and not text[text.rfind("\n", 0, position) + 1 : position].lstrip().startswith(
-            "#"
-        ):
+        if quotes % 2 == 0 and not _COMMENT_LINE.match(text, text.rfind("\n", 0, position) + 1):
             return True
     # Quotes that do not pair up, or may stand inside another string or a comment, prove nothing.
     return position > 0 and (

@@ -16,7 +16,9 @@ def job(item):
     return item, os.getpid()
 
 count, jobs = map(int, sys.argv[1:])
-items, workers = zip(*spread(job, range(count), jobs, chunk=2))
+told = []
+items, workers = zip(*spread(job, range(count), jobs, chunk=2, progress=lambda *now: told.append(now)))
+assert told == [(done + 1, count) for done in range(count)], told
 assert items == tuple(range(count)), items
 assert os.getpid() not in workers
 """
