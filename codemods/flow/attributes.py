@@ -102,9 +102,9 @@ def forget_tensors(m: Machine, instance: Instance, at: ast.AST) -> None:
 
 def _may_derive(m: Machine, instance: Instance, name: str) -> bool:
     cls = instance.cls
-    if layers.is_builtin(instance) and builtin_layers.is_size(name):
-        return False
-    if cls is None or layers.is_builtin(instance) or instance.family == "tfp":
+    if layers.is_builtin(instance):
+        return not builtin_layers.is_size(name)
+    if cls is None or instance.family == "tfp":
         return True
     if cls.has_unknown_base or instance.escaped or not instance.imagined:
         return name not in layers.SETTINGS

@@ -18,7 +18,7 @@ Entry = tuple[Definition, ast.ClassDef | None]
 _USE = re.compile(r"\b(\w++)\s*[(),]")
 _DOCUMENTED = re.compile(r'([^:]*+(?::(?!\n)[^:]*+)*+:\n)\s*r?"""[^"]*+(?:"(?!"")[^"]*+)*+"""')
 _COMMENT_LINE = re.compile(r"\n[ \t]*#.*")
-_FEW_NAMES = 100  # Searching for this many takes about as long as listing every name.
+_FEW_NAMES = 100  # For more, the text is read once and not once for each name.
 
 
 def _functions(module: Module) -> Iterator[Entry]:

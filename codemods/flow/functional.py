@@ -12,7 +12,7 @@ from gradfix.codemods.flow.machine import Machine, listed
 from gradfix.codemods.flow.values import Call, Choice, Instance, Items, Map, Seq, Value
 
 _INPUTS, _OUTPUTS, _GRAPH, _ADDED = "<inputs>", "<outputs>", "<graph>", "<added losses>"
-_FIELDS = operator.attrgetter(*Node.__slots__)  # Ten times as fast as `copy.copy`.
+_FIELDS = operator.attrgetter(*Node.__slots__)  # `copy.copy` is slow on a class with many slots.
 
 
 def new_input(m: Machine, call: Call) -> Node:

@@ -43,8 +43,7 @@ def _handlers(name: str) -> tuple[python_builtins.Handler | None, Callable[[Mach
     if root in _NUMPY or (name.startswith(ops.BUILT_ON_NUMPY) and short[0].islower()):
         return handler, _numpy
     if root in ("tf", "keras", "tfp"):
-        is_op = ops.does(name) is not Does.UNKNOWN and short[0].islower() and "Dataset" not in name
-        return handler, _op if is_op and not names.family(name.rpartition(".")[0]) else _tensorflow
+        return handler, _tensorflow
     return handler, _standard if root == "builtins" or root in sys.stdlib_module_names else _foreign
 
 

@@ -327,7 +327,7 @@ class Machine:
         self._gather(choice.no, at, sides[1], set(seen))
         if sides[0] == sides[1]:
             return sides[0]
-        site = Site(self.frame, at, self.frame.statement)
+        site = self.site(at)
         either = self._group([side[0] if len(side) == 1 else self._group(side, site) for side in sides], site)
         either.op, either.condition = "either", choice.condition
         return [either]

@@ -67,6 +67,11 @@ def constructor_site(node: Node, request: Request) -> Site | None:
     return None
 
 
+def _mark_aliases(masks: dict[Node, int], source: Node, bit: int) -> None:
+    for alias in aliases(source):
+        masks[alias] = masks.get(alias, 0) | bit
+
+
 class Paths:
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -90,19 +95,16 @@ class Paths:
         for source, bit in self.bits.items():
             least = Reach.EVERYTHING
             if source.kind in (Kind.UNKNOWN, Kind.TENSORS) and source.effect is not Effect.OP:
-                for alias in aliases(source):
-                    self._aliased[alias] = self._aliased.get(alias, 0) | bit
+                _mark_aliases(self._aliased, source, bit)
             if source.op == "merged":
-                for option in aliases(source):
-                    self._among[option] = self._among.get(option, 0) | bit
+                _mark_aliases(self._among, source, bit)
             if source.kind is Kind.UNKNOWN and source.effect is not Effect.OP:
                 self._unknown |= bit
                 least = Reach.ESCAPED
             elif source.escaped or source.is_global or source.site.frame.function is None:
                 least = Reach.ESCAPED if source.escaped else Reach.GLOBALS
             elif source.effect is Effect.CALL:  # A conversion, which may have handed back its argument.
-                for alias in aliases(source):
-                    self._aliased[alias] = self._aliased.get(alias, 0) | bit
+                _mark_aliases(self._aliased, source, bit)
             for reach in range(least, len(Reach)):
                 self._within_reach[reach] |= bit
             if source.weights_of is not None and source.weights_of.holds_weights:

@@ -33,7 +33,7 @@ _TOP_LEVEL_CODE = re.compile(
 )
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|[^\n#;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)([\w.]*)[ \t]+$")
-_LONGEST_FROM = 1000
+_LONGEST_FROM = 1000  # Bounds what is searched, and cached, of a very long line.
 _COMMENT_LINE = re.compile(r"[ \t]*#")
 _COMMENT_OR_BRACKET = re.compile(r"#.*|[()\\]")
 _SUBCLASS = re.compile(r"class[ \t]+\w+[ \t\[(](?!object\))")
