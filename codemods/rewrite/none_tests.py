@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from gradfix.codemods.rewrite import readers
 from gradfix.codemods.rewrite.safety import quoted
 from gradfix.codemods.rewrite.seen import Runs, Seen, words
 from gradfix.codemods.syntax import names, scopes, tree
+from gradfix.codemods.syntax.memo import once, once_each
 from gradfix.codemods.syntax.modules import Module, assignment_targets
 
 _ASK_FOR_TENSOR = words("isinstance is_tensor hasattr")
@@ -28,7 +28,7 @@ _Results = tuple[list[Node], dict[ast.AST, bool]]
 
 def doubts(seen: Seen, request: Request, path: list[Node]) -> Iterator[str]:
     """Allowed: a test that only skips, reports or fills in zeros, before code that takes any gradient."""
-    gradients, tests = _by_call(seen).get(request.site.syntax, ([], {}))
+    gradients, tests = _results(seen, request.site.syntax)
     for code in readers.telling_none_apart(seen, gradients):
         if code not in tests and not _takes_either(seen, code):
             yield f"{quoted(code)} gets None today, and is not known to take a gradient"
@@ -50,12 +50,11 @@ def doubts(seen: Seen, request: Request, path: list[Node]) -> Iterator[str]:
             yield f"the gradient may be an `IndexedSlices`, and {quoted(parent)} has never run with one"
 
 
-@functools.lru_cache(maxsize=1)
-def _by_call(seen: Seen) -> dict[ast.AST, _Results]:
-    found = defaultdict[ast.AST, _Results](lambda: ([], {}))
-    for node in (node for node in seen.nodes() if node.gradient):
-        gradients, tests = found[node.site.syntax]
-        gradients.append(node)
+@once_each
+def _results(seen: Seen, asking: ast.AST) -> _Results:
+    gradients, comparisons = _by_call(seen).get(asking, ([], {}))
+    tests: dict[ast.AST, bool] = {}
+    for node in gradients:
         for call in (tree.call_around(seen.module_of(read), read) for read in seen.reads(node)):
             if call and tree.callee_word(call) in _ASK_FOR_TENSOR and _is_about_tensors(call):
                 tests[call] = False
@@ -63,6 +62,15 @@ def _by_call(seen: Seen) -> dict[ast.AST, _Results]:
             match test:
                 case ast.Compare(left=ast.Constant(None), ops=[ast.In() | ast.NotIn() as operator]):
                     tests[test] = isinstance(operator, ast.In)
+    return gradients, tests | comparisons
+
+
+@once
+def _by_call(seen: Seen) -> dict[ast.AST, _Results]:
+    """With only the tests that compare a gradient itself with None."""
+    found = defaultdict[ast.AST, _Results](lambda: ([], {}))
+    for node in (node for node in seen.nodes() if node.gradient):
+        found[node.site.syntax][0].append(node)
     for syntax, value, _ in (entry for entry in seen.history if type(entry[1]) is Choice):
         match value:
             case Choice(Condition(("None", Node(gradient=Gradient()) as tested)), Const(bool(if_none))):

@@ -16,6 +16,7 @@ from gradfix.codemods.rewrite import none_tests, slopes, unseen
 from gradfix.codemods.rewrite.safety import Audit, quoted
 from gradfix.codemods.rewrite.seen import Seen, words
 from gradfix.codemods.syntax import names, scopes, tree
+from gradfix.codemods.syntax.memo import once
 
 # The walk looks through these, and they see or change how the program runs.
 _UNFOLLOWED = words(
@@ -89,7 +90,7 @@ def _on_path(cut: Cut) -> Iterator[str]:
     yield from none_tests.doubts(audit.seen, request, path)
 
 
-@functools.lru_cache(maxsize=1)
+@once
 def _obstacles(seen: Seen) -> list[str]:
     """A tape differentiates all that it recorded on the way to a target, whichever sources are asked for."""
     used = (word for module in seen.modules for word in sorted(_UNFOLLOWED & scopes.words(module)))
@@ -118,7 +119,7 @@ def _between(sources: list[Node], target: Node) -> list[Node]:
     return list(reached)
 
 
-@functools.lru_cache(maxsize=1)
+@once
 def _detached(seen: Seen) -> dict[ast.AST, set[tuple[ast.AST, Node]]]:
     """For each cut in the code, the gradient calls and sources of which it drops only a part."""
     found: dict[ast.AST, set[tuple[ast.AST, Node]]] = {}

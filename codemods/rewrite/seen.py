@@ -98,21 +98,23 @@ class Seen:
         self.modules = [namespace.module for namespace in request.namespaces.values()] if request else []
         self.asked = request.peers if request else []
         self._project = request.modules if request else None
-        self._turns: dict[ast.AST, list[int]] = {}
+        self._turns: dict[ast.AST, list[int]] = defaultdict(list)
         self._values: dict[ast.AST, dict[Value, None]] = {}
-        self._reads: dict[Value, dict[ast.expr, None]] = {}
+        self._reads: dict[Value, list[ast.expr]] = defaultdict(list)
         self._requests: tuple[set[ast.AST], dict[Tape, list[Request]]] | None = None
         self._nodes: list[Node] | None = None
         self._holders: dict[Value, list[Value]] | None = None
         for turn, (syntax, value, _) in enumerate(self.history):
-            self._turns.setdefault(syntax, []).append(turn)
+            self._turns[syntax].append(turn)
             for option in alternatives(value) if type(value) is Choice else (value,):
-                self._values.setdefault(syntax, {})[option] = None
-                self._reads.setdefault(option, {})[syntax] = None
+                self._reads[option].append(syntax)
 
     def values(self, syntax: ast.AST) -> list[Value]:
         """Over all runs and branches. Empty for code that the walk never reached."""
-        return list(self._values.get(syntax, ()))
+        if syntax not in self._values:
+            given = (self.history[turn][1] for turn in self.turns(syntax))
+            self._values[syntax] = {option: None for value in given for option in alternatives(value)}
+        return list(self._values[syntax])
 
     def turns(self, syntax: ast.AST) -> list[int]:
         """The places in `history` at which the expression got its value."""

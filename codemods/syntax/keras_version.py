@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gradfix.codemods.findings import InputError
 from gradfix.codemods.syntax import tree
-from gradfix.codemods.syntax.memo import once
+from gradfix.codemods.syntax.memo import once, once_each
 from gradfix.codemods.syntax.modules import Module, Modules, statements_in
 
 # Modules that Keras 3 does not have, or that need Keras 2.
@@ -80,22 +80,15 @@ def _folders(modules: Modules, path: Path) -> list[Path]:
     return [folder for folder in above if folder.is_relative_to(top)] or above[:1]
 
 
-@once
-def _known_folders(_: Modules) -> dict[Path, tuple[bool, bool]]:
-    return {}
-
-
+@once_each
 def _around(modules: Modules, folder: Path) -> tuple[bool, bool]:
     """Whether a program in the folder switches to Keras 2, and whether a file or its metadata pins it."""
-    known = _known_folders(modules)
-    if folder not in known:
-        texts = _texts(modules, folder.glob("*"))
-        programs = (modules.at(path) for path in texts if path.suffix == ".py" and _SWITCH in texts[path])
-        pins = [text for path, text in texts.items() if _PIN_FILES.fullmatch(path.name)]
-        installed = folder.parent.glob(f"{glob.escape(folder.name)}-*.dist-info/METADATA")
-        pins += re.findall(r"(?m)^Requires-Dist:[^;\n]*", "\n".join(_texts(modules, installed).values()))
-        known[folder] = any(map(_switches, filter(None, programs))), any(map(_pins_keras_2, pins))
-    return known[folder]
+    texts = _texts(modules, folder.glob("*"))
+    programs = (modules.at(path) for path in texts if path.suffix == ".py" and _SWITCH in texts[path])
+    pins = [text for path, text in texts.items() if _PIN_FILES.fullmatch(path.name)]
+    installed = folder.parent.glob(f"{glob.escape(folder.name)}-*.dist-info/METADATA")
+    pins += re.findall(r"(?m)^Requires-Dist:[^;\n]*", "\n".join(_texts(modules, installed).values()))
+    return any(map(_switches, filter(None, programs))), any(map(_pins_keras_2, pins))
 
 
 def _texts(modules: Modules, paths: Iterable[Path]) -> dict[Path, str]:

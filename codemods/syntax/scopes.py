@@ -49,15 +49,10 @@ class _Index:
         self.by_name: dict[str, list[ast.Call]] = defaultdict(list)
         self.words: set[str] = set()
         self.imports: list[ast.alias] = []
+        self.spelled: dict[str, list[ast.AST]] = defaultdict(list)  # Each name's mentions and binders.
+        self.local: set[Binding] = set()
         self._scan(module.parents)
-        self.local = {(scope, name) for node, scope in self.scope_of.items() if (name := bound_name(node))}
-        self.mentions: dict[Binding, list[ast.Name]] = defaultdict(list)
-        self.binders: dict[Binding, list[ast.AST]] = defaultdict(list)
-        for node in sorted(self.scope_of, key=tree.position):
-            if name := bound_name(node):
-                self.binders[self.home(self.scope_of[node], name), name].append(node)
-            if isinstance(node, ast.Name):
-                self.mentions[self.home(self.scope_of[node], node.id), node.id].append(node)
+        self.words.update(self.spelled)
 
     def _scan(self, parents: dict[ast.AST, ast.AST]) -> None:
         """A parent comes before its children."""
@@ -67,7 +62,9 @@ class _Index:
             scope = outside.get(node) or within[parent]
             if type(node) is ast.Name:  # As most are.
                 self.scope_of[node] = scope
-                self.words.add(node.id)
+                self.spelled[node.id].append(node)
+                if type(node.ctx) is not ast.Load:
+                    self.local.add((scope, node.id))
                 continue
             within[node] = scope
             if type(node) in _NAMELESS:
@@ -85,7 +82,8 @@ class _Index:
     def _note(self, node: ast.AST, scope: ast.AST) -> None:
         if name := bound_name(node):
             self.scope_of[node] = scope
-            self.words.add(name)
+            self.spelled[name].append(node)
+            self.local.add((scope, name))
         match node:
             case ast.Attribute():
                 self.attributes[node.attr].append(node)
@@ -119,6 +117,17 @@ def _index(module: Module) -> _Index:
     return _Index(module)
 
 
+@once_each
+def _by_home(module: Module, name: str) -> dict[ast.AST, tuple[list[ast.Name], list[ast.AST]]]:
+    """The name's mentions and binders, by the scope that holds their binding."""
+    index, found = _index(module), dict[ast.AST, tuple[list[ast.Name], list[ast.AST]]]()
+    for node in sorted(index.spelled.get(name, ()), key=tree.position):
+        mentioning, binding = found.setdefault(index.home(index.scope_of[node], name), ([], []))
+        mentioning += [node] if isinstance(node, ast.Name) else []
+        binding += [node] if bound_name(node) else []
+    return found
+
+
 def home(module: Module, at: ast.AST, name: str = "") -> ast.AST:
     """The scope that holds the binding of a mention, or that of `name` if it were written at `at`."""
     index = _index(module)
@@ -128,7 +137,7 @@ def home(module: Module, at: ast.AST, name: str = "") -> ast.AST:
 
 def mentions(module: Module, scope: ast.AST, name: str) -> list[ast.Name]:
     """Each read, assignment and deletion of one scope's name, in the order of the text."""
-    return _index(module).mentions.get((scope, name), [])
+    return _by_home(module, name).get(scope, ([], []))[0]
 
 
 def same_name(module: Module, mention: ast.Name) -> list[ast.Name]:
@@ -143,7 +152,7 @@ def binders(module: Module, at: ast.AST, name: str = "") -> list[ast.AST]:
 
 def bindings(module: Module, scope: ast.AST, name: str) -> list[ast.AST]:
     """The same, for a name of this very scope."""
-    return _index(module).binders.get((scope, name), [])
+    return _by_home(module, name).get(scope, ([], []))[1]
 
 
 def is_parameter(module: Module, mention: ast.Name) -> bool:
