@@ -14,5 +14,5 @@ other value that it takes is captured in an attribute.
     writing      the new constructor, and the code in `call` or in properties
     conversions  a conversion that hands a variable on, for variable-snapshot
     deferring    a `DeferredTensor`, for TensorFlow Probability's own classes
-    repair       all of these, for a finding
+    repair       all of these, for a finding, and the choice between `call` and properties
 """
