@@ -7,7 +7,7 @@ import enum
 import re
 from collections.abc import Iterator
 
-from gradfix.codemods.flow.graph import Effect, Node, ancestry
+from gradfix.codemods.flow.graph import Effect, Kind, Node, ancestry
 from gradfix.codemods.flow.libraries import ops
 from gradfix.codemods.flow.values import Seq, Value, constant
 from gradfix.codemods.rewrite.safety import quoted
@@ -20,6 +20,7 @@ _DIVISIONS = words("Div divide truediv true_divide")
 _POWERS = words("Pow pow power")
 _POLES = _DIVISIONS | _POWERS | words("log log1p log2 log10 rsqrt reciprocal")
 _OVERFLOWS = words("exp expm1 cosh sinh")
+_MASKS = words("where boolean_mask")
 _CLIPS = words("where maximum minimum max min reduce_max reduce_min clip clip_by_value")
 # A number that is not finite shows in their result. Any other op may drop it, and its slope then spoils the
 # whole gradient.
@@ -93,13 +94,22 @@ def _spells_infinity(node: Node) -> bool:
 def _selects_by_data(node: Node) -> bool:
     """A variable brings its starting value as a second input, and that is no index."""
     op, places = names.last(node.op), {given.site.syntax for given in node.inputs}
-    return op in ("where", "boolean_mask") or (op in ("subscript", "gather") and len(places) > 1)
+    return op in _MASKS or (op in ("subscript", "gather") and len(places) > 1)
 
 
 def _may_hold_gaps(seen: Seen, selections: list[Node], data: set[Node]) -> bool:
-    """Whether the program knows of NaNs in its data, or may make some."""
+    """Whether the program masks by data from outside, knows of NaNs in its data, or may make some."""
+    masks = (node.inputs for node in selections if names.last(node.op) in _MASKS)
+    given = (mask for inputs in masks for mask in inputs if mask in data and not mask.from_variable)
+    if any(map(_comes_from_outside, ancestry(given))):
+        return True
     spoken = (word for module in {node.site.module for node in selections} for word in scopes.words(module))
     return any(map(_NOT_FINITE.fullmatch, spoken)) or any(_may_meet_pole(seen, node) for node in data)
+
+
+def _comes_from_outside(node: Node) -> bool:
+    is_loaded = names.last(node.op).startswith(("load", "genfrom", "from"))
+    return is_loaded or node.op == "batch" or node.kind in (Kind.UNKNOWN, Kind.DATASET)
 
 
 def _has_gradient(node: Node) -> bool:
