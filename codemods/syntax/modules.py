@@ -159,12 +159,25 @@ def assignment_targets(statement: ast.stmt) -> list[ast.expr]:
     return targets
 
 
+def imported_as(statement: ast.stmt, alias: ast.alias) -> str:
+    """The dotted name that an import asks for. That of a relative one starts with a dot."""
+    dotted = ".".join(filter(None, (getattr(statement, "module", None), alias.name)))
+    return "." * getattr(statement, "level", 0) + dotted
+
+
+def bound_by(statement: ast.stmt, alias: ast.alias) -> tuple[str, str]:
+    """The name that an import binds, and the dotted name of what it binds it to."""
+    top = alias.name.partition(".")[0]
+    is_package = isinstance(statement, ast.Import) and not alias.asname
+    return alias.asname or top, top if is_package else imported_as(statement, alias)
+
+
 def bound_names(top: ast.stmt) -> Iterator[str]:
     for statement in (top,) if type(top) in _SIMPLE_OR_DEFINITION else statements_in([top]):
         if isinstance(statement, DEFINITIONS):
             yield statement.name
         elif isinstance(statement, (ast.Import, ast.ImportFrom)):
-            yield from (alias.asname or alias.name.partition(".")[0] for alias in statement.names)
+            yield from (bound_by(statement, alias)[0] for alias in statement.names)
         else:
             changed = assignment_targets(statement)
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):

@@ -7,11 +7,11 @@ import builtins
 import itertools
 import keyword
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 
 from gradfix.codemods.syntax import names, tree
 from gradfix.codemods.syntax.memo import once, once_each
-from gradfix.codemods.syntax.modules import Module
+from gradfix.codemods.syntax.modules import Module, bound_by
 
 _SCOPES = (*tree.FUNCTIONS, ast.Lambda, ast.ClassDef, *tree.COMPREHENSIONS)
 _NAMELESS = frozenset({ast.Constant, ast.Assign, ast.Expr, ast.BinOp, ast.Tuple, ast.Subscript})
@@ -145,6 +145,13 @@ def same_name(module: Module, mention: ast.Name) -> list[ast.Name]:
     return mentions(module, home(module, mention), mention.id)
 
 
+def same_place(module: Module, place: ast.expr) -> Sequence[ast.Name | ast.Attribute]:
+    """The same, or for an attribute on `self`, those that its own class spells so."""
+    if isinstance(place, ast.Attribute) and (cls := tree.class_of(module, place)):
+        return [other for other in attributes_by_class(module, place.attr)[cls] if tree.same(other, place)]
+    return same_name(module, place) if isinstance(place, ast.Name) else []
+
+
 def binders(module: Module, at: ast.AST, name: str = "") -> list[ast.AST]:
     """The targets, parameters, imports and definitions that bind a mention, or `name` as seen from `at`."""
     return bindings(module, home(module, at, name), name or tree.word(at))
@@ -249,11 +256,8 @@ def imports(module: Module) -> list[ast.alias]:
 
 def origin(module: Module, alias: ast.alias) -> str:
     """The canonical name of what an import binds. That of a relative import starts with a dot."""
-    statement = module.parents[alias]
-    if not isinstance(statement, ast.ImportFrom):
-        return names.imported(alias.name if alias.asname else alias.name.partition(".")[0])
-    dotted = ".".join(filter(None, (statement.module, alias.name)))
-    return "." * statement.level + dotted if statement.level else names.imported(dotted)
+    _, dotted = bound_by(tree.statement_of(module, alias), alias)
+    return dotted if dotted.startswith(".") else names.imported(dotted)
 
 
 def library_name(module: Module, syntax: ast.AST) -> str:

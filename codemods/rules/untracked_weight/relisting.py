@@ -12,7 +12,7 @@ from gradfix.codemods.flow.listings import Hidden, Way
 from gradfix.codemods.flow.python import containers
 from gradfix.codemods.flow.values import Function, Instance, Map, Method, Partial, Seq, Value
 from gradfix.codemods.flow.verdict.listed import Unlisted, born, in_constructor
-from gradfix.codemods.rewrite import editing, methods
+from gradfix.codemods.rewrite import editing, expressions, methods
 from gradfix.codemods.rewrite.snippet import NoFix, attempt, require
 from gradfix.codemods.syntax import scopes, tree
 
@@ -137,12 +137,27 @@ def by_property(cut: Unlisted) -> list[Edit]:
 
 
 def by_reading_late(cut: Unlisted) -> list[Edit]:
-    module, listing, tape = cut.site.module, cut.site.syntax, cut.request.tape.site
-    match module.parents[listing], tape.statement:
-        case ast.Assign(targets=[ast.Name() as name]), ast.stmt(end_lineno=int(end)) if tape.module is module:
-            uses, root = [m for m in scopes.same_name(module, name) if m is not name], tree.root_of(listing)
-            meanings = {b for use in (name, *uses) for b in scopes.binders(module, use, root)}
-            require(tree.is_reference(listing) and len(meanings) == 1)
-            require(all(use.lineno > end and isinstance(use.ctx, ast.Load) for use in uses))
-            return [editing.replace(module, use, ast.unparse(listing)) for use in uses]
+    """Each read of the kept list, which may join several, reads the weights afresh."""
+    module, tape = cut.site.module, cut.request.tape.site
+    match cut.site.statement, tape.statement:
+        case ast.Assign(targets=[kept], value=value), ast.stmt(end_lineno=int(end)) if tape.module is module:
+            uses = [use for use in scopes.same_place(module, kept) if use is not kept]
+            require(uses and all(use.lineno > end and isinstance(use.ctx, ast.Load) for use in uses))
+            require(_only_lists(value))
+            for name in tree.find(value, ast.Name):
+                is_own = isinstance(kept, ast.Attribute) and name.id == tree.root_of(kept)
+                require(
+                    is_own or len({b for u in (kept, *uses) for b in scopes.binders(module, u, name.id)}) < 2
+                )
+            return [expressions.replace(module, use, "$0", value) for use in uses]
     raise NoFix
+
+
+def _only_lists(value: ast.expr) -> bool:
+    """Whether it names weights or lists of them, and at most joins those."""
+    match value:
+        case ast.BinOp(left, ast.Add(), right):
+            return _only_lists(left) and _only_lists(right)
+        case ast.List(parts) | ast.Tuple(parts) | ast.Call(ast.Name("list" | "tuple"), parts):
+            return all(_only_lists(part.value if isinstance(part, ast.Starred) else part) for part in parts)
+    return tree.is_reference(value)
