@@ -26,14 +26,14 @@ from gradfix.codemods.flow.values import (
     alternatives,
 )
 from gradfix.codemods.syntax import tree
-from gradfix.codemods.syntax.modules import Module, statements_in
+from gradfix.codemods.syntax.modules import DEFINITIONS, Module, imported_as, statements_in
 
 # Steps after which calls are no longer entered: at first, and at most.
 _PROGRAM_BUDGET = (6_000, 150_000)
 _ENTRY_BUDGET = (3_000, 15_000)
 # A script gets more for each node of its top level, and for each statement of its file.
 _STEPS_PER_NODE, _STEPS_PER_STATEMENT = 8, 20
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+_DEFINITIONS = (*DEFINITIONS, ast.Import, ast.ImportFrom)
 _GRAPH_MODE = (
     "Session",
     "InteractiveSession",
@@ -41,6 +41,8 @@ _GRAPH_MODE = (
     "disable_eager_execution",
     "disable_v2_behavior",
 )
+# The calls that start with these are ops, or the layer's own.
+_PLAIN_ROOTS = {"self", "super", "ops", "backend", "tensorflow", "v1", "v2", "keras", "tf_keras"}
 
 
 def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
@@ -74,11 +76,7 @@ def walk(m: Machine, requesting_elsewhere: set[str]) -> None:
 
 def _is_graph_mode(module: Module) -> bool:
     """Under a session, a tensor derived from a weight is computed afresh on each run."""
-    imported = {
-        f"{statement.module}.{alias.name}" if isinstance(statement, ast.ImportFrom) else alias.name
-        for statement in outline.import_statements(module)
-        for alias in statement.names
-    }
+    imported = {imported_as(s, alias) for s in outline.import_statements(module) for alias in s.names}
     if "tensorflow.compat.v1" in imported and imported.isdisjoint(("tensorflow", "tensorflow.compat.v2")):
         return True
     return outline.has(module, module.tree, _GRAPH_MODE)
@@ -124,14 +122,9 @@ def _trained_classes(m: Machine) -> set[ast.ClassDef]:
 
 def _start(m: Machine, run: Callable[[], object], budget: tuple[int, int] = _ENTRY_BUDGET) -> bool:
     """Whether the walk came to its end."""
-    m.frame, m.tapes, m.steps_left, m.loop_depth, m.journal = (
-        Frame(m.main, m.main.scope),
-        (),
-        budget[0],
-        0,
-        None,
-    )
-    m.open_loop_since, m.steps_to_earn = 0, budget[1] - budget[0]
+    m.frame, m.tapes, m.journal = Frame(m.main, m.main.scope), (), None
+    m.loop_depth = m.open_loop_since = 0
+    m.steps_left, m.steps_to_earn = budget[0], budget[1] - budget[0]
     m.steps_to_refund, m.detours = 0 if m.shallow else budget[0], set()
     m.traced, m.repeating_since = False, None
     m.forget_guards(0)
@@ -242,23 +235,10 @@ def _drive_class(m: Machine, syntax: ast.ClassDef) -> None:
 
     def run() -> Value:
         result = calls.call(m, instance, calls.with_anything(m, syntax))
-        added = [
-            loss
-            for loss in training.added_losses(m, instance, syntax)
-            if getattr(loss, "op", "") != "regularizer"
-        ]
-        kept = [
-            value
-            for value in instance.slots.values()
-            if isinstance(value, Node) and m.tapes[-1] in value.tapes
-        ]
-        return Seq(
-            [
-                result,
-                *(loss for loss in added if getattr(loss, "tapes", ())),
-                *(v for v in kept if v.effect is Effect.OP),
-            ]
-        )
+        losses = (loss for loss in training.added_losses(m, instance, syntax) if isinstance(loss, Node))
+        added = [loss for loss in losses if loss.op != "regularizer" and loss.tapes]
+        held = (value for value in instance.slots.values() if isinstance(value, Node))
+        return Seq([result, *added, *(v for v in held if v.effect is Effect.OP and m.tapes[-1] in v.tapes)])
 
     with tapes.recording(m, syntax) as tape:
         target = run()
@@ -289,14 +269,9 @@ def _may_cut(method: Function, attributes: list[str]) -> bool:
     if near.words.isdisjoint(attributes):
         return False
     originals, _ = outline.imported(module)
-    roots = {originals.get(root, root) for call in near.calls for root in [tree.root_of(call.func)]} - {
-        "self",
-        "ops",
-        "backend",
-        "super",
-    }
+    roots = {originals.get(root, root) for call in near.calls for root in [tree.root_of(call.func)]}
     has_op = any(ops.stand_in(op) or op in ("cast", "constant") for op in near.methods)
-    return near.rounds or has_op or not roots <= {"tensorflow", "v1", "v2", "keras", "tf_keras"}
+    return near.rounds or has_op or not roots <= _PLAIN_ROOTS
 
 
 def _drive_loss(m: Machine, loss: Instance, at: ast.AST) -> None:
@@ -320,7 +295,7 @@ def _private_weights(m: Machine, instance: Instance, cls: Class) -> list[Value]:
     mentioned = outline.read_on_others(m.main.module, names).union(*unseen)
     elsewhere = {value for name in mentioned.intersection(names) for value in held[name]}
     rewritten = {name for name, writers in classes.attribute_writers(cls).items() if writers - instance.ran}
-    if any(isinstance(instance.slots.get(name), Node) and instance.slots[name].inputs for name in rewritten):  # type: ignore[attr-defined]
+    if any(getattr(instance.slots.get(name), "inputs", ()) for name in rewritten):
         return []
     return [
         weight

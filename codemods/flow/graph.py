@@ -71,10 +71,8 @@ class Tape(Value):
     pauses: list[Block] = field(default_factory=list)
     watched: dict[Node, tuple[int, Site]] = field(default_factory=dict)
     leaks: list[Node] = field(default_factory=list)  # Tensors left with unseen code while it recorded.
-    discards: list[Value] = field(default_factory=list)  # What was unpacked into `_` while it recorded.
-    picks: list[list[Guard]] = field(
-        default_factory=list
-    )  # What selected each callee that was one of several.
+    discards: list[Value] = field(default_factory=list)  # What was unpacked into a dummy name meanwhile.
+    picks: list[list[Guard]] = field(default_factory=list)  # What selected each callee from several.
     model_calls: list[tuple[Value, Site]] = field(default_factory=list)
 
 
@@ -271,12 +269,5 @@ def ancestry(nodes: Iterable[Node], since: int = 0) -> list[Node]:
 
 def aliases(node: Node) -> set[Node]:
     """The node and those that it may be, or be part of, with no op in between."""
-    seen = {node}
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        if current.effect in (Effect.PASS, Effect.CALL) and current.cut is None:
-            fresh = [parent for parent in current.inputs if parent not in seen]
-            seen.update(fresh)
-            pending += fresh
-    return seen
+    passing = (Effect.PASS, Effect.CALL)
+    return set(reachable([node], lambda n: n.inputs if n.effect in passing and n.cut is None else ()))

@@ -30,6 +30,9 @@ looks_like_denial = _having("^assert.*(Not|_not_|False|Empty)")
 looks_like_failing = _having("^fail$")
 looks_like_expecting_error = _having("^raises$|^assertRaises")
 
+# A name for a result that is not wanted, by the customs that linters know.
+looks_like_dummy = _having("^(_|unused|ignored)")
+
 # Decorators. Tracing is `tf.function`, or a project's wrapper around it.
 looks_like_tracing = _having("function$")
 looks_like_dataclass = _having("dataclass")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from gradfix.codemods.flow import guesses, registry, triggers
 from gradfix.codemods.syntax import names, tree
 from gradfix.codemods.syntax.memo import once
-from gradfix.codemods.syntax.modules import DEFINITIONS, Module, nodes_in, statements_in
+from gradfix.codemods.syntax.modules import DEFINITIONS, Module, bound_by, nodes_in, statements_in
 
 _HANDS_ON = frozenset({ast.Call, ast.keyword, ast.Tuple, ast.List, ast.Dict})
 _ROUNDING = frozenset({ast.FloorDiv, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq})
@@ -70,18 +70,7 @@ def imports(module: Module) -> Iterator[tuple[int, str]]:
 @once
 def _origins(module: Module) -> dict[str, str]:
     """The dotted name behind each imported one."""
-    found = {}
-    for statement in import_statements(module):
-        for alias in statement.names:
-            if isinstance(statement, ast.ImportFrom):
-                found[alias.asname or alias.name] = (
-                    f"{'.' * statement.level}{statement.module or ''}.{alias.name}"
-                )
-            else:
-                found[alias.asname or names.root(alias.name)] = (
-                    alias.name if alias.asname else names.root(alias.name)
-                )
-    return found
+    return dict(bound_by(s, alias) for s in import_statements(module) for alias in s.names)
 
 
 @once
@@ -224,10 +213,14 @@ def _is_namesake(module: Module, callee: ast.expr) -> bool:
     return names.imported(".".join((origin, *rest))) not in registry.FUNCTIONS
 
 
+def imports_tensorflow(module: Module) -> bool:
+    return any("tensorflow" in dotted or "keras" in dotted for _, dotted in imports(module))
+
+
 @once
 def _trains(module: Module) -> bool:
     """Whether the module has to do with TensorFlow's training, or only with another library's `fit`."""
-    if any("tensorflow" in dotted or "keras" in dotted for _, dotted in imports(module)):
+    if imports_tensorflow(module):
         return True
     seen = about(module, module.tree, triggers.TRAINING, locals_too=True)
     if "torch" in imported(module)[0].values():
@@ -241,9 +234,8 @@ def may_lose_a_weight(module: Module, cls: ast.ClassDef) -> bool:
     if not triggers.may_lose_a_weight(methods | triggers.LAYER_WORDS):
         return False
     is_bare = len(cls.bases) == 1 and tree.word(cls.bases[0]) in triggers.BARE_BASES
-    words = about(module, cls, [*triggers.LAYER_WORDS, "build"]).words - (
-        {triggers.INHERITED} if is_bare else set()
-    )
+    words = about(module, cls, [*triggers.LAYER_WORDS, "build"]).words
+    words = words - {triggers.INHERITED} if is_bare else words
     return triggers.may_lose_a_weight(methods | words) or makes_layers(module, cls)
 
 

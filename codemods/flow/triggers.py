@@ -10,7 +10,7 @@ from gradfix.codemods.syntax import names
 
 # Methods that may ask for a gradient.
 REQUESTS = """gradient jacobian batch_jacobian minimize fit fit_generator train_on_batch value_and_gradient
-    fit_surrogate_posterior""".split()  # noqa: SIM905
+    fit_surrogate_posterior""".split()
 REQUEST = re.compile(rf"\.\s*+(?:{'|'.join(REQUESTS)})\s*\((?!\)`)")  # A message may name `fit()`.
 _UPDATE = re.compile(rf"\.\s*+(?:assign|{'|'.join(REQUESTS)})")
 

@@ -112,6 +112,12 @@ def indent_unit(module: Module) -> str:
     return "    "
 
 
+def in_own_style(module: Module, code: str) -> str:
+    """Code that is indented by fours, with the file's own unit."""
+    unit = indent_unit(module)
+    return re.sub(r"(?m)^(?: {4})+", lambda gap: unit * (len(gap[0]) // 4), code)
+
+
 def block_indent(module: Module, block: list[ast.stmt]) -> str:
     """For a body on its header's line, the indentation that it would have below it."""
     if starts_line(module, block[0]):
@@ -219,9 +225,8 @@ def add_helper(module: Module, code: str, at: ast.AST) -> tuple[str, tuple[Edit,
         is_alike = isinstance(found, ast.FunctionDef) and len(found.args.args) == len(wanted.args.args)
         if is_alike and isinstance(found, ast.FunctionDef) and _substance(found) == substance:
             return found.name, ()
-    name, unit = fresh_name(module, wanted.name), indent_unit(module)
-    code = re.sub(r"(?m)^(?: {4})+", lambda gap: unit * (len(gap[0]) // 4), code.strip("\n"))
-    code = code.replace(f"def {wanted.name}(", f"def {name}(", 1)
+    name = fresh_name(module, wanted.name)
+    code = in_own_style(module, code.strip("\n")).replace(f"def {wanted.name}(", f"def {name}(", 1)
     top = [node for node in ancestors(module, at) if isinstance(node, ast.stmt)][-1]
     first = next(s for s in module.tree.body if s is top or isinstance(s, (ast.FunctionDef, ast.ClassDef)))
     return name, (insert(module, comments_above(module, first), f"{code}\n\n\n"),)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 import textwrap
 
 from gradfix.codemods.findings import Edit
@@ -23,6 +22,5 @@ def append(module: Module, block: list[ast.stmt], code: str) -> Edit:
     scope = tree.enclosing(module, block[0])
     require(all(tree.enclosing(module, found) is not scope for found in tree.find(block, ast.Return)))
     require(editing.starts_line(module, block[0]))
-    indent, unit = editing.indent_of(module, block[0]), editing.indent_unit(module)
-    code = re.sub(r"(?m)^(?: {4})+", lambda gap: unit * (len(gap[0]) // 4), code.rstrip("\n"))
+    indent, code = editing.indent_of(module, block[0]), editing.in_own_style(module, code.rstrip("\n"))
     return editing.insert(module, editing.line_end(module, block[-1]), textwrap.indent(f"{code}\n", indent))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gradfix.codemods.findings import Edit, Finding, Fix
 from gradfix.codemods.flow.graph import Kind, Node, ancestry
 from gradfix.codemods.flow.libraries.variables import is_integral
+from gradfix.codemods.flow.machine import CONTENT, listed
 from gradfix.codemods.flow.verdict.analysis import Flow
 from gradfix.codemods.flow.verdict.cuts import Cut
 from gradfix.codemods.reporting import finding, grouped, merged, names_of
@@ -69,7 +70,7 @@ def _fix(partners: list[Node]) -> Fix:
 
 def _integer_origins(node: Node) -> list[Node]:
     """The integer tensors that the node is made from. No `dtype` argument converts those."""
-    starts = getattr(node.slots.get("<content>"), "values", ())[:1]
+    starts = [start for start in listed(node.slots, CONTENT)[:1] if isinstance(start, Node)]
     parents = [*node.inputs, *(parent for start in starts for parent in start.inputs)]
     return [p for p in parents if is_integral(p.dtype) and p.kind in (Kind.TENSOR, Kind.VARIABLE)]
 

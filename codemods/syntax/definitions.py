@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradfix.codemods.syntax import scopes, tree
-from gradfix.codemods.syntax.modules import Module, assignment_targets, statements_in
+from gradfix.codemods.syntax.modules import DEFINITIONS, Module, assignment_targets, statements_in
 
 # A local's name, or an attribute of `self` with a leading dot.
 Key = str
@@ -14,7 +14,6 @@ Writes = set[ast.stmt | None]
 ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
 MUTATORS = ("append", "extend", "insert", "update", "setdefault", "pop", "remove", "clear", "reverse", "sort")
 LAZY = (ast.Lambda, ast.FunctionDef)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def is_attribute(key: Key) -> bool:
@@ -23,7 +22,7 @@ def is_attribute(key: Key) -> bool:
 
 def header(statement: ast.stmt) -> list[ast.AST]:
     """A statement's own syntax, without the blocks under it."""
-    if isinstance(statement, _DEFINITIONS):
+    if isinstance(statement, DEFINITIONS):
         return [statement]
     blocks = (ast.stmt, ast.ExceptHandler, ast.match_case)
     annotation = getattr(statement, "annotation", None)
@@ -81,7 +80,7 @@ class Body:
 
     def _writes(self, statement: ast.stmt) -> Iterator[tuple[Key, bool]]:
         """Each key that changes, and whether its old value is gone."""
-        if isinstance(statement, _DEFINITIONS):
+        if isinstance(statement, DEFINITIONS):
             yield statement.name, True
             return
         if isinstance(statement, (ast.Import, ast.ImportFrom)):

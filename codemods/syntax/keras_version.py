@@ -13,7 +13,7 @@ from pathlib import Path
 from gradfix.codemods.findings import InputError
 from gradfix.codemods.syntax import tree
 from gradfix.codemods.syntax.memo import once, once_each
-from gradfix.codemods.syntax.modules import Module, Modules, statements_in
+from gradfix.codemods.syntax.modules import Module, Modules, imported_as, statements_in
 
 # Modules that Keras 3 does not have, or that need Keras 2.
 _KERAS_2 = re.compile(
@@ -49,7 +49,7 @@ def of(modules: Modules, used: Iterable[Module]) -> int:
 @once
 def _stated(module: Module) -> int | None:
     imported = [
-        f"{statement.module}.{alias.name}" if isinstance(statement, ast.ImportFrom) else alias.name
+        imported_as(statement, alias)
         for statement in statements_in(module.tree.body)
         if isinstance(statement, (ast.Import, ast.ImportFrom))
         for alias in statement.names

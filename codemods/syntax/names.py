@@ -13,7 +13,7 @@ _ROOTS = {
     "scipy": "scipy",
 }
 _STANDARD_PACKAGES = """asyncio collections concurrent ctypes email html http importlib json logging
-    multiprocessing os tkinter unittest urllib xml""".split()  # noqa: SIM905
+    multiprocessing os tkinter unittest urllib xml""".split()
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (

@@ -15,7 +15,7 @@ from gradfix.codemods.syntax.modules import Module, Modules, statements_in
 
 Defined = tuple[Module, ast.FunctionDef]
 _KERAS_TRACES = frozenset({"call", "train_step", "test_step", "predict_step", "update_state"})
-_UPDATE = re.compile(rb"\.(?:gradient|minimize|assign)")
+_UPDATES = ("gradient", "minimize", "assign")
 _OF_OTHERS = re.compile(rb"\.(?<!self\.)([\w\x80-\xff]+)")
 _PLAIN_DECORATORS = ("property", "staticmethod", "classmethod")
 
@@ -147,22 +147,28 @@ def _traces(module: Module) -> bool:
 
 @once
 def _updating(modules: Modules) -> dict[Path, set[bytes]]:
-    """The files that train or assign anything, with the attributes that each names on another object."""
-    found = (file for file in _contents(modules, modules.updating) if _updates(file[1]))
-    return {path: set(_OF_OTHERS.findall(data)) for path, data in found}
+    """The attributes that each file may name on another object. The bytes only save parsing."""
+    return {path: set(_OF_OTHERS.findall(data)) for path, data in _contents(modules, modules.updating)}
 
 
-def _updates(data: bytes) -> bool:
-    return bool(_UPDATE.search(data)) or b"set_value" in data
+@once
+def _updates(module: Module) -> bool:
+    """Whether it trains or assigns anything."""
+    words = scopes.words(module)
+    return any("set_value" in w or (w.startswith(_UPDATES) and scopes.attributes(module, w)) for w in words)
 
 
 def updaters(modules: Modules, own: Module, attribute: str) -> list[Module]:
     """`own`, then the files that may set or train another object's attribute of this name."""
     paths = (path for path, found in _updating(modules).items() if attribute.encode() in found)
     others = filter(None, (modules.at(path) for path in paths if path != own.path))
-    return [own, *(other for other in others if not _has_its_own(other, own, attribute))]
+    return [own, *(other for other in others if _updates(other) and _borrows(other, own, attribute))]
 
 
-def _has_its_own(module: Module, other: Module, attribute: str) -> bool:
-    is_set = any(isinstance(use.ctx, ast.Store) for use in scopes.attributes(module, attribute))
-    return is_set and import_name(other) not in scopes.words(module)
+def _borrows(module: Module, owner: Module, attribute: str) -> bool:
+    """Whether it names the attribute on another object, and has none of its own by that name."""
+    uses = scopes.attributes(module, attribute)
+    is_own = any(isinstance(use.ctx, ast.Store) for use in uses) and import_name(owner) not in scopes.words(
+        module
+    )
+    return not is_own and any(tree.word(use.value) != "self" for use in uses)

@@ -23,7 +23,7 @@ PROGRAMS = {
 # What an analysis that read the text might look for.
 LURES = """tf.Session() tf.compat.v1.placeholder( zeros float64 mixed_float16 run_eagerly=True stop_gradient
     custom_gradient Adam yield global tape.gradient(y,x) model.fit(x) add_weight( np.mean( .numpy() self.w
-    .trainable_variables metrics=Loss __dict__ getattr(self,name) @tf.function import_torch""".split()  # noqa: SIM905
+    .trainable_variables metrics=Loss __dict__ getattr(self,name) @tf.function import_torch""".split()
 
 
 def lure(draw):
@@ -59,15 +59,7 @@ def renamed(text, draw):
     bound |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
-    kept = {
-        "self",
-        "cls",
-        "training",
-        "mask",
-        "y_true",
-        "y_pred",
-        *vars(builtins),
-    }  # Keras passes some by name.
+    kept = {"self", "cls", "training", "mask", "y_true", "y_pred", *vars(builtins)}  # Keras names some.
     for node in nodes:
         if isinstance(node, (ast.Attribute, ast.keyword, ast.Constant)):
             kept.add(getattr(node, "attr", None) or getattr(node, "arg", None) or node.value)
@@ -112,3 +104,29 @@ def test_a_disguise_changes_nothing(name):
     for disguise in (renamed, reformatted, commented, with_a_string):
         text = disguise(text, draw)
     assert outcome(text) == outcome(plain), text
+
+
+UNLISTED = """
+import keras
+import tensorflow as tf
+class Scale(keras.layers.Layer):
+    def build(self, shape):
+        self.gain = tf.Variable(0.5)
+    def call(self, inputs):
+        return inputs * self.gain
+"""
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ("shown = [layer.gain]", ["untracked-weight"]),
+        ("shown = [layer.gain]  # tape.gradient(loss, shown)", ["untracked-weight"]),
+        ("shown = [layer.gain]\ntape.gradient(loss, shown)", []),
+    ],
+)
+def test_a_comment_in_another_file_changes_nothing(other, expected):
+    found = findings(
+        {"scale.py": UNLISTED, "other.py": f"from scale import Scale\nlayer = Scale()\n{other}\n"}
+    )
+    assert [finding.rule for finding in found] == expected

@@ -194,7 +194,7 @@ def test_a_spent_budget_gives_a_note(body, wrapped, place):
 def test_only_a_program_that_leads_to_tensorflow_gets_a_note(library):
     own = "class Net:\n    def gradient(self, y):\n        return y\n"
     work = f"for w in data:\n    if mode == 0:\n        y = w\n{LADDER}Net().gradient(y)\n"
-    files = {"big.py": f"from base import *\n{own}{work}", "base.py": f"import {library}\n"}
+    files = {"big.py": f"from base import *\n{own}{work}", "base.py": f"import {library}  # Not keras.\n"}
     with laid_out(files) as root:
         assert bool(check(open_project([root]), Options()).notes) == (library == "tensorflow")
 

@@ -33,11 +33,11 @@ from gradfix.codemods.syntax import names
 _SETTINGS = frozenset(
     """name dtype compute_dtype variable_dtype dtype_policy _compute_dtype input_shape output_shape units
     filters supports_masking input_spec trainable optimizer metrics distribute_strategy stop_training
-    name_scope state_size iterations learning_rate lr""".split()  # noqa: SIM905
+    name_scope state_size iterations learning_rate lr""".split()
 )
 _INERT = """summary save save_weights count_params get_config add_metric add_update reset_states reset_state
     reset_metrics compute_output_shape compute_mask export compute_metrics get_metrics_result
-    __setattr__""".split()  # noqa: SIM905
+    __setattr__""".split()
 LAYERS, _OWN_WEIGHTS, _BUILT, _BUILDING = "layers", "<weights>", "<built>", "<building>"
 _SHAPES = ("input", "<inputs>", "batch_input_shape", "batch_shape")
 _BARE_BASES = ("", "Layer", "Model", "Module", "Functional", "Sequential", "AbstractRNNCell")

@@ -17,7 +17,7 @@ _LOSSES = [name.replace("_", "") for name in _CROSS_ENTROPIES]
 _SOFTMAX_SPACES = ("tf.nn", "tf.math", "keras.activations", "keras.ops", "keras.backend")
 _LOSS_SPACES = ("keras.losses", "keras.ops", "keras.backend")
 _KEEP_WIDTH = frozenset(
-    "output Activation Dropout BatchNormalization ReLU LeakyReLU sigmoid tanh relu".split()  # noqa: SIM905
+    "output Activation Dropout BatchNormalization ReLU LeakyReLU sigmoid tanh relu".split()
 )
 
 

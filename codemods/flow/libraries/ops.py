@@ -128,7 +128,7 @@ WEIGHTLESS_LAYERS = tuple(
     Permute Random ReLU RepeatVector Rescaling Reshape Resizing Softmax SpatialDropout Subtract Text
     ThresholdedReLU UnitNorm UpSampling ZeroPadding Attention String Integer Category Hash Discret
     Adaptive AugMix AutoContrast ContrastLimited CutMix Equalization MelSpectrogram MixUp Mosaic Pipeline
-    RandAugment Solarization StackedRNNCells SpectralNormalization""".split()  # noqa: SIM905
+    RandAugment Solarization StackedRNNCells SpectralNormalization""".split()
 )
 
 # Their slope may be infinite where their value is not.

@@ -11,6 +11,7 @@ from gradfix.codemods.flow.graph import Gradient, Node
 from gradfix.codemods.flow.machine import Machine, contents
 from gradfix.codemods.flow.python import branches, expressions
 from gradfix.codemods.flow.values import Fact, Value
+from gradfix.codemods.syntax import tree
 
 _NEGATIONS = (ast.Not, ast.IsNot, ast.NotEq, ast.NotIn)
 
@@ -24,13 +25,8 @@ def run(m: Machine, statement: ast.Assert) -> None:
             m.assume(Fact(outcome))
 
 
-def callee(syntax: ast.AST) -> str:
-    function = getattr(syntax, "func", None)
-    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
-
-
 def fails(statement: ast.stmt) -> bool:
-    called = callee(statement.value) if isinstance(statement, ast.Expr) else ""
+    called = tree.callee_word(statement.value) if isinstance(statement, ast.Expr) else ""
     return isinstance(statement, ast.Raise) or guesses.looks_like_failing(called)
 
 
@@ -57,10 +53,8 @@ def _says_none(claim: ast.expr) -> bool | None:
         return True
     speaks, negations = False, 0
     for node in ast.walk(claim):
-        name = callee(node)
-        speaks |= (isinstance(node, ast.Constant) and node.value is None) or guesses.looks_like_none_test(
-            name
-        )
+        name, is_none = tree.callee_word(node), isinstance(node, ast.Constant) and node.value is None
+        speaks |= is_none or guesses.looks_like_none_test(name)
         negations += isinstance(node, _NEGATIONS) + guesses.looks_like_denial(name)
     operands = (
         [claim.left, *claim.comparators] if isinstance(claim, ast.Compare) else getattr(claim, "args", [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from gradfix.codemods.flow import guesses
 from gradfix.codemods.flow.graph import Effect, Kind, Node
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.python import attributes, containers, expressions
@@ -36,7 +37,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         starred = next((i for i, item in enumerate(target.elts) if type(item) is ast.Starred), None)
         values = containers.unpack(m, value, len(target.elts), starred, target)
         for item, part in zip(target.elts, values, strict=True):
-            for tape in m.tapes if getattr(item, "id", "") == "_" else ():
+            for tape in m.tapes if guesses.looks_like_dummy(getattr(item, "id", "")) else ():
                 tape.discards.append(part)
             assign(m, item.value if type(item) is ast.Starred else item, part)
 

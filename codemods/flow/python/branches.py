@@ -180,11 +180,9 @@ def any_of(
         size = getattr(option, "size", 1) + getattr(result, "size", 1)
         condition = Condition(("at", position, key_of(index)), varying) if index else undecided(varying)
         result = Choice(condition, option, result, size)
-    return (
-        _collapse(m, result)
-        if isinstance(result, Choice) and result.size > _MAX_TENSOR_CHOICE_SIZE
-        else result
-    )
+    if isinstance(result, Choice) and result.size > _MAX_TENSOR_CHOICE_SIZE:
+        return _collapse(m, result)
+    return result
 
 
 def are_records(values: Sequence[Value]) -> bool:
@@ -286,13 +284,6 @@ def kinds(value: Value) -> set[Kind]:
     """The kinds that a value may have. Python numbers and containers count as arrays."""
     if type(value) is Node:
         return {value.kind}
-    if type(value) is Const:
-        return {Kind.ARRAY}
-    return {
-        option.kind
-        if isinstance(option, Node)
-        else Kind.ARRAY
-        if isinstance(option, (Const, Seq))
-        else Kind.UNKNOWN
-        for option in alternatives(value)
-    }
+    if type(value) is Choice:
+        return {kind for option in alternatives(value) for kind in kinds(option)}
+    return {Kind.ARRAY if type(value) in (Const, Seq) else Kind.UNKNOWN}

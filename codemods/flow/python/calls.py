@@ -33,6 +33,7 @@ from gradfix.codemods.flow.values import (
     Value,
     alternatives,
 )
+from gradfix.codemods.syntax import tree
 
 _MAX_DEPTH = 16
 _CALLABLE = frozenset({Function, Partial, Method, Instance})
@@ -55,11 +56,8 @@ def define(
     home = owner or m.frame
     function = Function(syntax, home.namespace, home.scope, owner)
     for decorator in syntax.decorator_list:
-        maker = decorator.func if isinstance(decorator, ast.Call) else decorator
-        function.is_traced |= guesses.looks_like_tracing(
-            getattr(maker, "attr", None) or getattr(maker, "id", "")
-        )
-        style = _STYLES.get(getattr(decorator, "attr", None) or getattr(decorator, "id", ""))
+        function.is_traced |= guesses.looks_like_tracing(tree.callee_word(decorator) or tree.word(decorator))
+        style = _STYLES.get(tree.word(decorator))
         if style and (not function.style or style == "custom_gradient"):
             function.style = style
     return function
@@ -141,12 +139,9 @@ def _decorate(m: Machine, function: Function, decorators: list[ast.expr]) -> Val
                 result = Partial(Ref(f"{maker.name}()"), (result,))
             elif isinstance(maker, (Function, Class)):
                 decorator = expressions.evaluate(m, syntax) if isinstance(syntax, ast.Call) else maker
-                wrapper = (
-                    call(m, decorator, Call(syntax, [result]))
-                    if isinstance(decorator, (Function, Class))
-                    else None
-                )
-                result = wrapper if isinstance(wrapper, (Function, Partial, Instance)) else result
+                if isinstance(decorator, (Function, Class)):
+                    wrapper = call(m, decorator, Call(syntax, [result]))
+                    result = wrapper if isinstance(wrapper, (Function, Partial, Instance)) else result
     return result
 
 

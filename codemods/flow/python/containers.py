@@ -44,12 +44,8 @@ def part_of(m: Machine, whole: Node, key: Any, at: ast.AST) -> Value:
         return m.narrow(whole.slots[key])
     kind = _KIND_OF_PART.get(whole.kind, whole.kind)
     part = m.node("part", at, [whole], kind, Effect.PASS)
-    part.parent, part.reach, part.gradient, part.weights_of = (
-        whole,
-        whole.reach,
-        whole.gradient,
-        whole.weights_of,
-    )
+    part.parent, part.reach = whole, whole.reach
+    part.gradient, part.weights_of = whole.gradient, whole.weights_of
     registry.new_part.ask(whole, key, part)
     if key is not None and CONTENT not in whole.slots:
         whole.slots[key] = part
@@ -179,11 +175,8 @@ def _entry(m: Machine, mapping: Map, key: Value, at: ast.AST) -> Value | None:
         options = [*([known] if known else []), *rest]
         return branches.any_of(m, options, at) if options else None
     options = list(values_of(mapping).values)
-    return (
-        branches.any_of(m, options, at, 0 if rest else branches.varies(key), None if rest else key)
-        if options
-        else None
-    )
+    varying, index = (0, None) if rest else (branches.varies(key), key)
+    return branches.any_of(m, options, at, varying, index) if options else None
 
 
 def _subscript(m: Machine, whole: Node, index: Value, at: ast.AST) -> Value:

@@ -25,7 +25,7 @@ from gradfix.codemods.flow.values import (
     Value,
 )
 from gradfix.codemods.syntax import names
-from gradfix.codemods.syntax.modules import Module
+from gradfix.codemods.syntax.modules import Module, bound_by
 
 _BUILTINS = {name: Ref(f"builtins.{name}") for name in dir(builtins) if not name.startswith("__")}
 _STAR = "*"
@@ -39,14 +39,11 @@ def bind(m: Machine, statement: ast.Import | ast.ImportFrom) -> None:
 
 def _imported(importer: Module, statement: ast.stmt) -> Iterator[tuple[str, Import]]:
     for alias in vars(statement)["names"]:
+        name, dotted = bound_by(statement, alias)
         if not isinstance(statement, ast.ImportFrom):
-            top = names.root(alias.name)
-            yield alias.asname or top, Import(importer, alias.name if alias.asname else top)
-        elif alias.name != _STAR:
-            yield (
-                alias.asname or alias.name,
-                Import(importer, statement.module or "", statement.level, alias.name),
-            )
+            yield name, Import(importer, dotted)
+        elif name != _STAR:
+            yield name, Import(importer, statement.module or "", statement.level, alias.name)
 
 
 def look_up(m: Machine, name: str, at: ast.AST) -> Value:
@@ -64,9 +61,8 @@ def look_up(m: Machine, name: str, at: ast.AST) -> Value:
     found = global_of(m, namespace, name)
     if found is None:
         if name == "__name__":
-            return Const(
-                "__main__" if namespace.is_main and not namespace.lazy else namespace.module.path.stem
-            )
+            is_script = namespace.is_main and not namespace.lazy
+            return Const("__main__" if is_script else namespace.module.path.stem)
         found = _BUILTINS.get(name)
         if guesses.looks_like_library(name) and _STAR in namespace.module.bindings:
             found = Ref(name)
@@ -133,12 +129,11 @@ def _bind_lazily(m: Machine, namespace: Namespace, name: str) -> None:
     namespace.asked.add(name)
     module, slots = namespace.module, namespace.scope.slots
     binders = module.bindings.get(name, ())
-    if (
-        len(binders) == 1 and type(binders[0]) in _IMPORTS and name not in module.rebound_globals
-    ):  # As most are.
+    is_rebound = name in module.rebound_globals
+    if len(binders) == 1 and type(binders[0]) in _IMPORTS and not is_rebound:  # As most are.
         slots.setdefault(name, dict(_imported(module, binders[0]))[name])
         return
-    if namespace.ran.issuperset(binders) and name not in module.rebound_globals:
+    if namespace.ran.issuperset(binders) and not is_rebound:
         return
     frame = Frame(namespace, namespace.scope, depth=m.frame.depth + 1)
     fresh: dict[str, object] = {"tapes": (), "journal": None, "guards": [], "assumed": {}, "deferral": None}
@@ -148,7 +143,7 @@ def _bind_lazily(m: Machine, namespace: Namespace, name: str) -> None:
             if statement not in namespace.ran:
                 namespace.ran.add(statement)
                 statements.run_block(m, [statement])
-        if name in module.rebound_globals and isinstance(slots.get(name), (Const, Seq, Map)):
+        if is_rebound and isinstance(slots.get(name), (Const, Seq, Map)):
             slots[name] = m.unknown(module.tree, [slots[name]], Reach.EVERYTHING)
         unsettle(m, slots, module.tree)
         if isinstance(holder := slots.get(name), (Map, Instance)):

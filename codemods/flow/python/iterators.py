@@ -7,8 +7,9 @@ import ast
 from gradfix.codemods.flow.graph import Effect, Node
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.values import Items, Seq, Site, Value
+from gradfix.codemods.syntax import tree
 
-_TAKE_ALL = frozenset("list tuple sorted dict set sum min max all any apply_gradients".split())  # noqa: SIM905
+_TAKE_ALL = frozenset("list tuple sorted dict set sum min max all any apply_gradients".split())
 
 
 def one_shot(m: Machine, sequence: Seq, at: ast.AST) -> Seq:
@@ -56,5 +57,4 @@ def takes_all(site: Site) -> bool:
         if not isinstance(parents[parent], ast.GeneratorExp):
             return True
         syntax = parents[parents[parent]]
-    callee = getattr(syntax, "func", None)
-    return isinstance(syntax, ast.Starred) or getattr(callee, "id", getattr(callee, "attr", "")) in _TAKE_ALL
+    return isinstance(syntax, ast.Starred) or tree.callee_word(syntax) in _TAKE_ALL

@@ -29,9 +29,7 @@ def _repeat(
     """Run `body` on the items. Returns how it ended, and whether each real pass was walked."""
     pending, exact = list(items.values), items.exact
     is_long = not exact or len(pending) > _SHORT_LOOP
-    if (
-        at in m.training_loops and is_long and len(pending) > 1
-    ):  # An earlier epoch has shown how steps follow steps.
+    if at in m.training_loops and is_long and len(pending) > 1:  # An earlier epoch has shown its steps.
         pending, exact = [branches.any_of(m, pending, at, m.tick())], False
     may_repeat = not exact and len(pending) == 1 and at not in m.training_loops
     requests, drawn, shortened = len(m.requests), m.symbolic_calls, False

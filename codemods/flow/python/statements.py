@@ -49,7 +49,7 @@ def _expression(m: Machine, statement: ast.Expr) -> Exit | None:
     syntax = statement.value
     if type(syntax) is ast.Constant:
         return None
-    if guesses.looks_like_assertion(assertions.callee(syntax)):
+    if guesses.looks_like_assertion(tree.callee_word(syntax)):
         value, _ = assertions.evaluate(m, syntax)
     else:
         value = expressions.evaluate(m, syntax)
@@ -160,7 +160,7 @@ def _with(m: Machine, statement: ast.With) -> Exit | None:
         entered = _enter(m, manager, item.context_expr, undo)
         if item.optional_vars:
             assignment.assign(m, item.optional_vars, entered)
-    expects_error = guesses.looks_like_expecting_error(assertions.callee(statement.items[0].context_expr))
+    expects_error = guesses.looks_like_expecting_error(tree.callee_word(statement.items[0].context_expr))
     with assertions.expecting_errors(m) if expects_error else contextlib.nullcontext():
         ending = run_block(m, statement.body)
     for action in reversed(undo):

@@ -7,7 +7,7 @@ import collections
 from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 
-from gradfix.codemods.flow import entries, triggers
+from gradfix.codemods.flow import entries, outline
 from gradfix.codemods.flow.graph import Node, Request, Use, ancestry, is_variable
 from gradfix.codemods.flow.libraries.variables import is_integral
 from gradfix.codemods.flow.libraries.weights import may_be_anything
@@ -72,13 +72,13 @@ def analyse(
 
 
 def _may_use_tensorflow(modules: Modules, main: Module) -> bool:
-    """Whether it, or a file that it imports in the end, names it. A NumPy program has a `gradient` too."""
+    """Whether it imports it, or a file that does in the end. A NumPy program has a `gradient` too."""
     found = {main.path: main}
     pending = [main]
     for module in pending:
-        if "tensorflow" in module.document.text or "keras" in module.document.text:
+        if outline.imports_tensorflow(module):
             return True
-        for level, dotted in triggers.imports_in(module.document.text):
+        for level, dotted in outline.imports(module):
             path = modules.locate(module.path, dotted, level)
             if path and path not in found and (other := modules.at(path)):
                 pending.append(found.setdefault(path, other))

@@ -26,7 +26,7 @@ _RESERVED = frozenset(
     covariance cross_entropy dtype dtype_policy dynamic entropy event_shape flatten forward functional
     initial_weights input_dtype input_spec inverse kl_divergence layers lock log_cdf log_prob losses mean
     metrics mode name name_scope parameters path prob quantile stateful stddev supports_masking tracked
-    tracker trainable trainable_variables trainable_weights updates validate_args variance""".split()  # noqa: SIM905
+    tracker trainable trainable_variables trainable_weights updates validate_args variance""".split()
 )
 _DISPLAYS = (ast.List, ast.Tuple, ast.ListComp, ast.BinOp, ast.Subscript)
 

@@ -66,9 +66,7 @@ class Slice:
         require(not tree.find(self.home.function, ast.Nonlocal), "an inner function changes its locals")
         self.recipes = self._recipes()
         self.captures: list[Capture] = []
-        self.starts: dict[
-            tuple[Key, ast.stmt | None], Capture
-        ] = {}  # Locals, by the write that they stand for.
+        self.starts: dict[tuple[Key, ast.stmt | None], Capture] = {}  # Locals, by the write behind each.
         self.reads: dict[ast.stmt, list[tuple[Key, ast.expr]]] = {}  # Those that each statement makes again.
         self.swaps: dict[ast.AST, str] = {}
         self.dropped: set[ast.stmt] = set()  # Blocks whose statements are replayed without them.
