@@ -9,7 +9,7 @@ from dataclasses import replace
 from gradfix.codemods.findings import Finding, Fix
 from gradfix.codemods.flow.verdict.analysis import Flow
 from gradfix.codemods.flow.verdict.cuts import Cut
-from gradfix.codemods.reporting import finding, grouped, locate, merged
+from gradfix.codemods.reporting import finding, grouped, merged
 from gradfix.codemods.rewrite.safety import unsafe
 from gradfix.codemods.rewrite.seen import Runs, Step
 from gradfix.codemods.rewrite.snippet import NoFix, attempt, require
@@ -36,7 +36,7 @@ def findings(flow: Flow) -> Iterator[Finding]:
                 yield finding(cut, _CAUSE, _ADVICE, unsafe(_TITLE, draft.edits, reason))
             elif (approximate := attempt(_finite_differences, record, cut)) is None:
                 yield finding(cut, _CAUSE, str(draft))
-            elif _was_shown(flow, cut):
+            elif flow.shown_by_run(cut.rule, cut.site):
                 advice = f"{draft} Until then, finite differences approximate its gradient: {_COST}."
                 yield finding(cut, _CAUSE, advice, approximate)
             else:
@@ -47,15 +47,6 @@ def _at_wrapper(cut: Cut) -> Cut:
     """NumPy inside the function is reported at the call that wraps it."""
     calls = {node.site.syntax for node in cut.path if node.op in WRAPPERS}
     return replace(cut, site=next((s for s in reversed([*cut.site.stack()]) if s.syntax in calls), cut.site))
-
-
-def _was_shown(flow: Flow, cut: Cut) -> bool:
-    place = locate(cut.site)
-    return any(
-        (seen.rule, seen.path, seen.cell) == (cut.rule, place.path, place.cell)
-        and place.line <= seen.line <= place.end_line
-        for seen in flow.options.evidence
-    )
 
 
 def _finite_differences(record: Record, cut: Cut) -> Fix:

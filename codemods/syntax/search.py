@@ -147,8 +147,10 @@ def _traces(module: Module) -> bool:
 
 @once
 def _updating(modules: Modules) -> dict[Path, set[bytes]]:
-    """The attributes that each file may name on another object. The bytes only save parsing."""
-    return {path: set(_OF_OTHERS.findall(data)) for path, data in _contents(modules, modules.updating)}
+    """The attributes that each updating file may name on another object. The bytes only save parsing."""
+    words = [b"set_value", *(f".{word}".encode() for word in _UPDATES)]
+    files = (file for file in _contents(modules, modules.updating) if any(word in file[1] for word in words))
+    return {path: set(_OF_OTHERS.findall(data)) for path, data in files}
 
 
 @once

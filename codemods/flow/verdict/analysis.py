@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 
 from gradfix.codemods.flow import entries, outline
-from gradfix.codemods.flow.graph import Node, Request, Use, ancestry, is_variable
+from gradfix.codemods.flow.graph import Node, Request, Site, Use, ancestry, is_variable
 from gradfix.codemods.flow.libraries.variables import is_integral
 from gradfix.codemods.flow.libraries.weights import may_be_anything
 from gradfix.codemods.flow.machine import Machine
@@ -41,6 +41,7 @@ class Flow:
     cuts: list[Cut] = field(default_factory=list)
     idle: list[tuple[Request, Node]] = field(default_factory=list)
     unfinished: list[ast.AST] = field(default_factory=list)  # Where the walk ran out of steps.
+    shown_by_run: Callable[[str, Site], bool] = lambda rule, site: False
     dismantle: Callable[[], None] = lambda: None  # Frees the walk's record, after which it is unusable.
 
     def cuts_of(self, rule: str) -> list[Cut]:
@@ -63,7 +64,7 @@ def analyse(
     m = Machine.starting_in(module, modules, options.evidence)
     m.unsettled, m.keeps_history = unsettled, keeps_history
     entries.walk(m, requesting_elsewhere)
-    flow = Flow(modules, options, m.requests, m.applied, dismantle=m.dismantle)
+    flow = Flow(modules, options, m.requests, m.applied, shown_by_run=m.shown_by_run, dismantle=m.dismantle)
     if m.unfinished and _may_use_tensorflow(modules, module):
         flow.unfinished += m.unfinished
     if m.requests:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradfix.codemods.findings import Finding
-from gradfix.codemods.flow.graph import Node, Request, Site
+from gradfix.codemods.flow.graph import Node, Request
 from gradfix.codemods.flow.libraries.tapes import REQUESTS
 from gradfix.codemods.flow.verdict.analysis import Flow
 from gradfix.codemods.reporting import locate, names_of, origin_of
@@ -30,7 +30,7 @@ def findings(flow: Flow) -> Iterator[Finding]:
             continue  # Any handling of None would hide that cut too.
         unused = [source for cut in cuts for source in cut.sources]
         absences = [(request, source) for request, source in flow.idle if request.site.syntax is syntax]
-        is_shown = _shown_by_run(flow, runs[0].site)
+        is_shown = flow.shown_by_run(RULE, runs[0].site)
         doubtful = {
             gradient
             for run in runs
@@ -42,12 +42,6 @@ def findings(flow: Flow) -> Iterator[Finding]:
             idle = [source for _, source in absences] + (unused if is_wide else [])
             hidden = unused if flow.options.wants("unused-source") and not is_wide else []
             yield _finding(consumers, idle, hidden, is_shown=is_shown)
-
-
-def _shown_by_run(flow: Flow, site: Site) -> bool:
-    at = locate(site)
-    lines = (e.line for e in flow.options.evidence if (e.rule, e.path, e.cell) == (RULE, at.path, at.cell))
-    return any(at.line <= line <= at.end_line for line in lines)
 
 
 def _finding(consumers: Consumers, idle: list[Node], hidden: list[Node], *, is_shown: bool) -> Finding:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from functools import cached_property
 
-from gradfix.codemods.flow.graph import Effect, Gradient, Kind, Node, Request, Site, Use, ancestry
+from gradfix.codemods.flow.graph import Effect, Gradient, Kind, Node, Request, Site, Use, ancestry, reachable
 from gradfix.codemods.flow.python.branches import key_of
 from gradfix.codemods.flow.python.containers import leaves
 from gradfix.codemods.flow.values import Choice, Const, Instance, Value, alternatives
@@ -42,12 +42,8 @@ def fails_on_none(node: Node) -> bool:
     return node.effect is Effect.OP or node.op in ("tf.cast", "tf.convert_to_tensor")
 
 
-def _behind(ends: Iterable[Node], goes_on: Callable[[Node], object]) -> set[Node]:
-    found = set(pending := list(ends))
-    for node in filter(goes_on, pending):
-        pending += (parent for parent in node.inputs if parent.after_gradient and parent not in found)
-        found.update(node.inputs)
-    return found
+def _behind(ends: Iterable[Node], goes_on: Callable[[Node], object]) -> Set[Node]:
+    return reachable(ends, lambda node: node.inputs if node.after_gradient and goes_on(node) else ())
 
 
 class Consumers:
