@@ -137,20 +137,21 @@ def by_property(cut: Unlisted) -> list[Edit]:
 
 
 def by_reading_late(cut: Unlisted) -> list[Edit]:
-    """Each read of the kept list, which may join several, reads the weights afresh."""
-    module, tape = cut.site.module, cut.request.tape.site
-    match cut.site.statement, tape.statement:
-        case ast.Assign(targets=[kept], value=value), ast.stmt(end_lineno=int(end)) if tape.module is module:
-            uses = [use for use in scopes.same_place(module, kept) if use is not kept]
-            require(uses and all(use.lineno > end and isinstance(use.ctx, ast.Load) for use in uses))
-            require(_only_lists(value))
-            for name in tree.find(value, ast.Name):
-                is_own = isinstance(kept, ast.Attribute) and name.id == tree.root_of(kept)
-                require(
-                    is_own or len({b for u in (kept, *uses) for b in scopes.binders(module, u, name.id)}) < 2
-                )
-            return [expressions.replace(module, use, "$0", value) for use in uses]
-    raise NoFix
+    """Read the weights afresh at each use of the kept list or, if it joins several, once after the tape."""
+    module, keeping, tape = cut.site.module, cut.site.statement, cut.request.tape.site
+    if not (isinstance(keeping, ast.Assign) and (block := tape.statement) and tape.module is module):
+        raise NoFix
+    (kept, *others), value, end = keeping.targets, keeping.value, block.end_lineno or 0
+    uses = [use for use in scopes.same_place(module, kept) if use is not kept]
+    require(uses and all(use.lineno > end and isinstance(use.ctx, ast.Load) for use in uses))
+    require(_only_lists(value) and not others)
+    for name in {name.id for name in tree.find(value, ast.Name)} - {tree.root_of(kept)}:
+        require(len({binder for use in (kept, *uses) for binder in scopes.binders(module, use, name)}) < 2)
+    is_near = all(tree.enclosing(module, use) is tree.enclosing(module, block) for use in uses)
+    is_ahead = is_near and all(tree.always_runs(module, block, use) for use in uses)
+    if is_ahead and isinstance(kept, ast.Name) and not tree.is_reference(value):
+        return [editing.insert_after(module, block, ast.unparse(keeping))]
+    return [expressions.replace(module, use, "$0", value) for use in uses]
 
 
 def _only_lists(value: ast.expr) -> bool:
