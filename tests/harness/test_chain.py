@@ -3,44 +3,10 @@
 import math
 
 import pytest
+from descent import troubles, verify
 
 from gradfix.harness import report
-from gradfix.harness.examination import examine
 from gradfix.harness.verdict import failing_on_warnings
-
-# No stray variable and no stray gradient call: either would keep the run going, or have it traced.
-PRELUDE = """\
-import numpy as np
-import tensorflow as tf
-
-keras = tf.keras
-Dense = keras.layers.Dense
-x = tf.constant([[1.0, 2.0], [-0.5, 0.25], [1.5, -1.0], [0.3, 0.7]])
-y = tf.constant([[0.5], [-1.0], [2.0], [0.1]])
-
-
-def net(outputs=1):
-    return keras.Sequential([keras.Input((2,)), Dense(3, "tanh"), Dense(outputs)])
-
-
-def weight():
-    return tf.Variable([[0.43], [-0.71]])
-
-
-def error(out):
-    return tf.reduce_mean((out - y) ** 2)
-
-"""
-DESCEND = """
-def descend(loss, weights, steps=4):
-    for _ in range(steps):
-        with tf.GradientTape() as tape:
-            value = loss()
-        for one, gradient in zip(weights, tape.gradient(value, weights)):
-            if gradient is not None:
-                one.assign_sub(0.05 * gradient)
-
-"""
 
 FAULTS = {
     "error recreated-weight: a layer": """
@@ -312,16 +278,6 @@ SOUND = {
 }
 
 
-def verify(bench, code, **settings):
-    bench.write(code, prelude=PRELUDE + DESCEND * ("descend" in code))
-    return examine(bench.runner, bench.program(**settings)).verification
-
-
-def troubles(result):
-    errors = {("error", one.rule, one.line) for one in result.failures}
-    return errors | {("warning", one.rule, one.line) for one in result.warnings}
-
-
 @pytest.mark.usefixtures("no_static_help")
 @pytest.mark.parametrize(
     ("bench", "case"),
@@ -342,66 +298,6 @@ def test_a_broken_link_is_named(bench, case):
 def test_a_sound_program_neither_fails_nor_warns(bench, case):
     result = verify(bench, SOUND[case])
     assert (failing_on_warnings(result).verdict, troubles(result)) == ("ok", set()), bench.output
-
-
-def test_an_empty_list_is_joined_with_what_check_finds(bench):
-    code = """
-        model = keras.Sequential([Dense(1, trainable=False)])
-        model.compile("sgd", "mse")
-        model.train_on_batch(x, y)
-        w = weight()
-        descend(lambda: tf.round(w), [w])
-    """
-    assert len(report.by_cause(verify(bench, code).failures)) == 2
-
-
-def test_a_constant_start_on_every_step_is_joined_with_what_check_finds(bench):
-    code = """
-        class Shifted(tf.Module):
-            def __init__(self):
-                self.w = weight()
-            def __call__(self, v):
-                self.bias = tf.Variable(tf.zeros(1))  # here
-                return v @ self.w + self.bias
-        model = Shifted()
-        for _ in range(4):
-            with tf.GradientTape() as tape:
-                loss = error(model(x))
-            weights = model.trainable_variables
-            for one, gradient in zip(weights, tape.gradient(loss, weights)):
-                one.assign_sub(0.05 * gradient)
-    """
-    assert troubles(verify(bench, code)) == {("error", "recreated-weight", bench.line("# here"))}
-
-
-@pytest.mark.parametrize(("bench", "verdict"), [("keras2", "ok"), ("keras3", "missing")], indirect=["bench"])
-def test_check_judges_by_the_keras_that_ran(bench, verdict):
-    code = """
-        class Scaled(keras.layers.Layer):
-            def __init__(self):
-                super().__init__()
-                self.inner, self.scale = Dense(1), tf.Variable(0.5)
-            def call(self, v):
-                return self.inner(v) * self.scale
-        model = Scaled()
-        model(x)
-        descend(lambda: error(model(x)), model.trainable_variables, 10**6)
-    """
-    assert verify(bench, code).verdict == verdict
-
-
-@pytest.mark.parametrize(
-    ("use", "level"), [("assert gradient is None", "warning"), ("print(gradient)", "error")]
-)
-def test_a_none_that_the_program_asserts_only_warns(bench, use, level):
-    code = f"""
-        w = weight()
-        with tf.GradientTape() as tape:
-            loss = tf.round(w)  # here
-        gradient = tape.gradient(loss, w)
-        {use}
-    """
-    assert troubles(verify(bench, code)) == {(level, "non-differentiable-op", bench.line("# here"))}
 
 
 def test_weights_that_fit_builds_are_seen_to_move(bench):
@@ -434,20 +330,3 @@ def test_all_steps_explains_a_late_nan(bench):
     result = verify(bench, code, steps=math.inf)
     assert troubles(result) == {("error", "non-finite-gradient", bench.line("# here"))}
     assert "first on step 401" in result.failures[0].message and len(result.failures[0].norms) < 80
-
-
-def test_a_finding_that_the_run_did_not_reach_is_not_verified(bench):
-    code = """
-        def fine_tune(w):
-            with tf.GradientTape() as tape:
-                loss = tf.round(w)  # here
-            return tape.gradient(loss, w)
-        w = weight()
-        descend(lambda: error(x @ w), [w])
-        if np.load.__name__ == "other":
-            fine_tune(w)
-    """
-    result = verify(bench, code)
-    finding, call = result.unreached
-    assert (result.verdict, finding.rule) == ("unverified", "non-differentiable-op")
-    assert (finding.place.line, call.place.line) == (bench.line("# here"), bench.line("# here") + 1)
