@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gradfix.harness import static
+from gradfix.harness import static, wording
 from gradfix.harness.bystanders import BystanderJudge
 from gradfix.harness.conclusion import conclude
-from gradfix.harness.observation import Observation
-from gradfix.harness.results import Verification
-from gradfix.harness.verdict import Judged, Locate, SourceJudge
+from gradfix.harness.loaded import user_modules
+from gradfix.harness.observation import History, Observation
+from gradfix.harness.results import Source, Verification
+from gradfix.harness.verdict import Judged, Locate, SourceJudge, is_in_doubt, marked, trouble
 
 if TYPE_CHECKING:
     from gradfix.codemods.findings import Finding
@@ -27,14 +28,15 @@ def account(
     steps: float = math.inf,
     overlay: Mapping[Path, "Document"] | None = None,
 ) -> Verification:
-    """For a block that is watched in this process. `check` is asked only if the run shows trouble."""
+    """For a block that is watched in this process. `check` is asked only after trouble or doubt."""
     allowed = list(allow_unused)
-    verification = full_account(observation, locate, allowed, (), steps, math.inf)[1]
+    verification = full_account(observation, locate, allowed, (), steps, math.inf, is_live=True)[1]
     # An idle weight counts too: no trace may have looked at the step on which it had no gradient.
-    if all(source.status in ("ok", "fixed") for source in verification.sources):
+    if all(one.status in ("ok", "fixed") and not is_in_doubt(one) for one in verification.sources):
         return verification
+    observation.files = [str(path) for path in user_modules()]
     findings = static.findings(observation, locate, overlay or {})
-    return full_account(observation, locate, allowed, findings, steps, math.inf)[1]
+    return full_account(observation, locate, allowed, findings, steps, math.inf, is_live=True)[1]
 
 
 def full_account(
@@ -44,14 +46,26 @@ def full_account(
     findings: Sequence["Finding"],
     steps: float,
     timeout: float,
+    *,
+    is_live: bool = False,
 ) -> tuple[list[Judged], Verification]:
+    """`is_live` says that the program could not be run again, to explain what it showed."""
     judged = SourceJudge(observation, locate, allow_unused).judged()
+    if is_live:
+        judged = [(history, _unless_faint(history, source)) for history, source in judged]
     judged = _merged(judged, BystanderJudge(observation, locate).judged())
-    judged = static.joined(observation, _numbered(judged), findings, locate)
+    judged = static.joined(_numbered(judged), findings, locate)
     if not any(source.fails for _, source in judged):
         judged += static.behind_the_crash(observation, findings, locate)
     unreached = static.unreached(observation, judged, findings, locate)
     return judged, conclude(observation, [source for _, source in judged], locate, steps, timeout, unreached)
+
+
+def _unless_faint(history: History, source: Source) -> Source:
+    """Only a trace can tell a gradient that is small from one that is zero but for rounding."""
+    if source.status == "ok" and trouble(history) == "zero":
+        return marked(source, "ok", wording.MAYBE_ZERO, warns=False)
+    return source
 
 
 def _merged(sources: list[Judged], bystanders: list[Judged]) -> list[Judged]:

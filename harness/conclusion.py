@@ -2,12 +2,13 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gradfix.harness.observation import Observation
-from gradfix.harness.results import Source, Unreached, Verdict, Verification
-from gradfix.harness.verdict import Locate, near, spelled
+from gradfix.harness.results import Place, Source, Unreached, Verdict, Verification
+from gradfix.harness.verdict import Locate, is_in_doubt, near, spelled
 
 
 def conclude(
@@ -20,7 +21,7 @@ def conclude(
 ) -> Verification:
     """`findings` are those of `check` that the run did not get to."""
     watched = int(min(steps, max((site.steps for site in observation.sites), default=0)))
-    reason, notes = "", list(_notes(observation, locate))
+    reason, notes = "", [*_doubts(sources), *_notes(observation, locate)]
     if observation.ending == "crashed":
         reason = f"the program crashed ({observation.error_line})"
     elif observation.ending == "timed out" and watched < steps:
@@ -39,6 +40,13 @@ def conclude(
     calls = [Unreached(locate(*line), "this gradient call never ran") for line in observation.never_run]
     reason = reason if verdict == "unverified" else ""
     return Verification(verdict, watched, tuple(sources), reason, tuple(notes), (*findings, *calls))
+
+
+def _doubts(sources: Sequence[Source]) -> Iterable[str]:
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for one in filter(is_in_doubt, sources):
+        names[one.message][f"`{one.name}` at {spelled(Place(one.path, one.line, one.cell))}"] = None
+    return (f"not shown to learn: {_some(list(some), 3)}: {why}" for why, some in names.items())
 
 
 def _notes(observation: Observation, locate: Locate) -> Iterable[str]:

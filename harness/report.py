@@ -7,6 +7,7 @@ from gradfix.harness.excerpts import source_lines
 from gradfix.harness.look import Look
 from gradfix.harness.picture.tree import is_weight
 from gradfix.harness.results import Place, Source, Verification
+from gradfix.harness.verdict import is_in_doubt
 
 _MOST_NAMES = 4
 
@@ -34,7 +35,8 @@ def summary(verification: Verification) -> str:
         whole = _some(_count(real), "weight" if any(map(is_weight, real)) else "gradient")
         return f"Failed {over}: {faults}" + f", affecting {affected} of {whole}" * bool(affected) + "."
     troubled = {(one.name, one.created) for one in verification.warnings}
-    learning = _count(one for one in real if one.moved and (one.name, one.created) not in troubled)
+    moving = (one for one in real if one.moved and not is_in_doubt(one))
+    learning = _count(one for one in moving if (one.name, one.created) not in troubled)
     learn = f": {_some(learning, 'weight')} learn{'s' * (learning == 1)}" * bool(learning)
     if verification.warnings:
         return f"Passed {over}, with {_some(len(by_cause(verification.warnings)), 'warning')}{learn}."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gradfix.codemods.findings import Finding, Location
 from gradfix.harness.observation import History, Observation, Site
 from gradfix.harness.results import Place, Source, Status, Unreached
-from gradfix.harness.verdict import Judged, Locate, marked, moved_to, trouble
+from gradfix.harness.verdict import Judged, Locate, is_in_doubt, marked, moved_to, trouble
 from gradfix.harness.wording import RECREATED
 
 if TYPE_CHECKING:
@@ -49,13 +49,11 @@ def findings(
     return report.findings
 
 
-def joined(
-    observation: Observation, judged: list[Judged], found: Sequence[Finding], locate: Locate
-) -> list[Judged]:
+def joined(judged: list[Judged], found: Sequence[Finding], locate: Locate) -> list[Judged]:
     """The run and `check` name one rule and one line for one fault."""
     if not found:
         return judged
-    judged = [(history, _if_recreated(observation, history, one, found)) for history, one in judged]
+    judged = [(history, _if_recreated(one, found)) for history, one in judged]
     located = {_place(source) for _, source in judged if source.status in ("lost", "dead-term")}
     unclaimed = [one for one in found if not any(_holds(one.location, place) for place in located)]
     dead = {history.site.number for history, _ in judged} - {
@@ -67,14 +65,12 @@ def joined(
     ]
 
 
-def _if_recreated(
-    observation: Observation, history: History, source: Source, found: Sequence[Finding]
-) -> Source:
+def _if_recreated(source: Source, found: Sequence[Finding]) -> Source:
     """A run alone cannot tell a weight that starts afresh from a new variable for each input."""
-    if source.status == "ok" and source.created and observation.state(history).get("remade"):
+    if is_in_doubt(source) and source.status == "recreated" and source.created:
         for finding in found:
             if finding.rule == "recreated-weight" and _holds(finding.location, source.created):
-                return replace(_adopted(source, finding), status="recreated", fails=True)
+                return replace(_adopted(source, finding), fails=True)
     return source
 
 
@@ -156,7 +152,7 @@ def unreached(
         return []
     run = {locate(*line) for line in observation.lines_run}
     run |= {locate(*line) for history, _ in judged for line in history.facts["made"]}
-    troubled = [source for _, source in judged if source.status not in ("ok", "fixed")]
+    troubled = [one for _, one in judged if one.status not in ("ok", "fixed") and not is_in_doubt(one)]
     shown = {_place(source) for source in troubled} | {source.request for source in troubled}
 
     def touches(finding: Finding, places: set[Place], *roles: str) -> bool:

@@ -105,19 +105,34 @@ class Marker:
         remade = state.get("remade")
         if not remade or state["loaded"]:
             return None
-        is_asked, is_updated = history.facts["slot"] >= 0, state["written"] is not None
-        if not remade["taped"]:
-            is_wasted = state["in_layer"] and is_updated and remade["times"] > 2
-        elif is_asked:
-            is_wasted = remade["random"] and (is_updated or (state["in_layer"] and history.site.trains))
+        is_asked, is_updated = history.facts["slot"] >= 0, state["written"] is not None or state["is_set"]
+        in_layer, trains = state["in_layer"], history.site.trains
+        if is_updated and not is_asked and (remade["taped"] or not in_layer):
+            return None  # A running total, or a buffer.
+        if remade["taped"]:
+            is_wasted = is_updated or not is_asked or (in_layer and trains)
+            is_certain = remade["random"]
+        elif in_layer:
+            is_wasted = remade["times"] > 2 and (is_updated or (trains and not is_asked))
+            # A few models in a row, one step each, may be a comparison.
+            is_certain = is_updated and remade["times"] > _FEW_MODELS
+        elif is_asked and not is_updated:
+            return None  # An input.
         else:
-            is_wasted = not is_updated  # One that is written to holds a running total.
+            is_wasted = remade["times"] > 2 and is_asked and self._stands_for_a_weight(history)
+            is_certain = False
+        located = self.at(source, remade["place"])
         if not is_wasted:
-            return None
-        # A few models in a row, one step each, may be a comparison.
-        is_certain = remade["random"] if remade["taped"] else remade["times"] > _FEW_MODELS
-        located = replace(self.at(source, remade["place"]), rule="recreated-weight")
-        return marked(located, "recreated", wording.RECREATED, fails=is_certain)
+            return marked(located, "recreated", wording.NOT_KEPT, warns=False)
+        words = wording.RECREATED if in_layer or is_certain else wording.RECREATED_VARIABLE
+        return marked(replace(located, rule="recreated-weight"), "recreated", words, fails=is_certain)
+
+    def _stands_for_a_weight(self, history: History) -> bool:
+        """An input or a copy has a gradient call of its own, and a model that lasts to serve."""
+        if any(_is_kept(self.observation.state(one)) for one in history.site.sources):
+            return True
+        is_random = self.observation.state(history)["remade"]["random"]
+        return is_random and not any(map(_is_kept, self.observation.weights.values()))
 
 
 class SourceJudge(Marker):
@@ -161,7 +176,8 @@ class SourceJudge(Marker):
         # An op with no slope explains only a gradient that stayed zero.
         if (cause := history.cause or evident_cause(history)) and (history.missing or history.is_zero):
             return self._cut(history, source, cause)
-        if recreated := self.recreated(history, source):
+        recreated = self.recreated(history, source)
+        if recreated and not is_in_doubt(recreated):
             return recreated
         if history.non_finite and (broken := self._non_finite(history, source)):
             return broken
@@ -171,7 +187,7 @@ class SourceJudge(Marker):
             return self._zero(history, source)
         if history.measured and history.site.is_faint and history.site.trains and source.size is not None:
             return marked(replace(source, rule="zero-gradient"), "zero", wording.FAINT)
-        return self._unapplied(history, source) or source
+        return recreated or self._unapplied(history, source) or source
 
     def _cut(self, history: History, source: Source, cause: Event) -> Source:
         located, noun = self.at_cut(source, cause), _noun(history)
@@ -271,6 +287,16 @@ class SourceJudge(Marker):
         return history.zeros_asked or any(
             fnmatch.fnmatchcase(f"/{name}/", f"*/{one}/*") for one in self._allowed
         )
+
+
+def _is_kept(state: Event) -> bool:
+    return bool(state) and not state["remade"]
+
+
+def is_in_doubt(source: Source) -> bool:
+    """Nothing is held against it, and it was not shown to learn. Its message says why, and makes a note."""
+    is_quiet = source.status in ("ok", "recreated") and not (source.fails or source.warns)
+    return is_quiet and bool(source.message)
 
 
 def _noun(history: History) -> str:

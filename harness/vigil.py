@@ -103,8 +103,6 @@ class Vigil:
     def _account(self) -> Verification:
         observation = self._observation
         try:
-            if observation.troubles or observation.error:  # A sound run is spared the search.
-                observation.files = [str(path) for path in user_modules()]
             result = account(observation, locator(), allow_unused=self._allow_unused, overlay=_cells())
             if not result.failures and POSSIBLE_SIGN.search(observation.error):
                 result = self._with_findings(result)

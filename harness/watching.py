@@ -116,7 +116,7 @@ class Watch:
             return
         if crash and (result.failures or result.unreached):
             crash.add_note("\n".join(["", "gradfix:", *self._explanation(result.failures, result)]))
-        elif not crash and (result.verdict != "ok" or result.warnings or self._said):
+        elif not crash and (result.verdict != "ok" or result.warnings or result.notes or self._said):
             _say(*self._explanation(self._unsaid(result.sources), result))
 
     def _explanation(self, sources: Iterable[Source], result: Verification) -> list[str]:

@@ -106,11 +106,17 @@ FAINT = (
     "every gradient of this call is within rounding of zero",
     "Look for a softmax over one unit, a flat activation, or values on a very small scale.",
 )
+MAYBE_ZERO = "its gradient may be only rounding error; `gradfix verify` traces the run to tell", ""
 SCALED = "the gradient overflowed, as it may while the loss scale settles", ""
 RECREATED = (
     "this line makes new weights on every step, so nothing that they learn is kept",
     "Create the layer or variable once, in `__init__` or `build`, and keep it on the model.",
 )
+RECREATED_VARIABLE = (
+    "this line makes a new variable on every step, so it cannot learn from one step to the next",
+    "If it is a weight, create it once and keep it. If not, use a tensor or `trainable=False`.",
+)
+NOT_KEPT = "it is made anew on every step, which suits an input, a copy or a state, and not a weight", ""
 UNAPPLIED = (
     "the gradient is computed here, and the weight never changes",
     "Pass it to the optimizer with its weight. A `zip` can be read only once: make it a list.",

@@ -135,7 +135,9 @@ class Weights:
     def stock(self, flags: dict[Weight, Event]) -> Event:
         """What has become of every weight. `others` are no source of the gradient call that they concern."""
         for variable in self._variables.living():  # One may feed the loss from outside every tape.
-            is_apart = any(birth.loaded or birth.made.taped for birth in self._variables.births(variable))
+            # One that was met is known already, or has been replaced and only awaits the collector.
+            births = self._variables.births(variable)
+            is_apart = any(birth.is_met or birth.loaded or birth.made.taped for birth in births)
             if not is_apart and self._variables.is_trainable(variable):
                 self.of(variable)
         weights = self.all()

@@ -22,6 +22,32 @@ FAULTS = {
             return error(x @ mixer @ w)
         descend(loss, [w])
     """,
+    "warning recreated-weight: a constant start in the forward pass": """
+        w = weight()
+        for _ in range(4):
+            with tf.GradientTape() as tape:
+                bias = tf.Variable([0.0])  # here
+                loss = error(x @ w + bias)
+            for one, gradient in zip([w, bias], tape.gradient(loss, [w, bias])):
+                one.assign_sub(0.05 * gradient)
+    """,
+    "warning recreated-weight: trained beside a weight that lasts": """
+        w = weight()
+        for _ in range(4):
+            bias = tf.Variable([0.0])  # here
+            descend(lambda: error(x @ w + bias), [w, bias], 1)
+    """,
+    "warning recreated-weight: no weight lasts": """
+        for _ in range(4):
+            w = tf.Variable(tf.random.normal((2, 1)))  # here
+            descend(lambda: error(x @ w), [w], 1)
+    """,
+    "warning recreated-weight: a layer before the tape, in no list": """
+        w = weight()
+        for _ in range(4):
+            norm = keras.layers.LayerNormalization()  # here
+            descend(lambda: error(norm(x) @ w), [w], 1)
+    """,
     "error recreated-weight: a built model refuses it": """
         class Model(keras.Model):
             def call(self, v):
@@ -298,6 +324,21 @@ def test_a_broken_link_is_named(bench, case):
 def test_a_sound_program_neither_fails_nor_warns(bench, case):
     result = verify(bench, SOUND[case])
     assert (failing_on_warnings(result).verdict, troubles(result)) == ("ok", set()), bench.output
+
+
+def test_a_new_variable_for_each_step_is_not_said_to_learn(bench):
+    code = """
+        w = weight()
+        for _ in range(4):
+            noise = tf.Variable(tf.random.normal((4, 2)))  # here
+            descend(lambda: -error((x + noise) @ w), [noise], 1)
+            attack = x + noise
+            descend(lambda: error(attack @ w), [w], 1)
+    """
+    result = verify(bench, code)
+    assert report.summary(result) == "Verified over 3 steps: 1 weight learns."
+    (note,) = result.notes
+    assert "not shown to learn: `noise`" in note and f"program.py:{bench.line('# here')}:" in note
 
 
 def test_weights_that_fit_builds_are_seen_to_move(bench):

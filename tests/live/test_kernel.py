@@ -182,6 +182,25 @@ def test_a_cut_that_shows_only_on_the_last_step_is_found(run):
     assert "Failed" in watched.shown()
 
 
+def test_a_weight_that_each_step_makes_from_a_constant_is_found(run):
+    layer = run("""\
+        class Shifted(tf.Module):
+            def __call__(self, inputs):
+                self.bias = tf.Variable(tf.zeros(2))
+                return inputs + self.bias
+        """)
+    watched = run("""\
+        %%gradfix
+        model = Shifted()
+        for _ in range(3):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(model(x))
+            model.bias.assign_sub(0.1 * tape.gradient(loss, model.trainable_variables)[0])
+        """)
+    assert f"{layer.name}, line 3" in watched.shown()
+    assert "error[recreated-weight]" in watched.shown()
+
+
 def test_a_fault_in_an_imported_module_is_named_and_left_on_disk(run, folder):
     (folder / "halves.py").write_text(text := f"import keras\n{LAYER}")
     run(f"from halves import Half\n{MODEL}")
