@@ -12,7 +12,7 @@ Line = tuple[str, int]
 
 # These say where something happened. They are no cuts, and decide no status.
 _CLUES = ("unused-source", "zero-gradient", "non-finite-gradient")
-_FAINT = 1e-5  # Of the loss.
+_FAINT = 1e-5  # Of the loss or, above 1, of its root: the slope of a squared error grows no faster.
 # The ways in which a weight can bear on a loss, weakest first.
 _FEEDING = ("not", "cut", "stopped", "lost", "outside", "live")
 
@@ -74,7 +74,8 @@ class History:
             self.since["zero"] = when
         self.zero_steps = 0 if total else self.zero_steps + steps
         self.non_zero |= total != 0
-        self.is_faint &= total <= _FAINT * steps * max(abs(self.site.first_loss or 0), 0.1)
+        loss = max(abs(self.site.first_loss or 0), 0.1)
+        self.is_faint &= total <= _FAINT * steps * min(loss, math.sqrt(loss))
         self.site.is_faint &= self.is_faint
         if math.isfinite(total):
             self.finite_steps += steps

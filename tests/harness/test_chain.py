@@ -255,6 +255,10 @@ SOUND = {
             policy.assign_sub(0.1 * tape.gradient(losses[0], [policy, value])[0])
             value.assign_sub(0.1 * tape.gradient(losses[1], [policy, value])[1])
     """,
+    "prices in the hundreds of thousands": """
+        w = weight()
+        descend(lambda: error(x @ w - 450_000), [w])
+    """,
     "accumulation": """
         w, total = weight(), 0
         for step in range(1, 10**6):
