@@ -98,6 +98,7 @@ class Site:
     expects_none: bool = False
     none_reached_sgd: bool = False
     sources: list[History] = field(default_factory=list)
+    lists: set[tuple[int, ...]] = field(default_factory=set)  # The slots that were asked for together.
     dead_terms: dict[Line, Event] = field(default_factory=dict)
 
 
@@ -207,6 +208,7 @@ class Observation:
             site.first_loss, site.first_step = event.get("loss"), when[1]
             self.troubles += not event["slots"]
         site.steps += steps
+        site.lists.add(tuple(event["slots"]))
         self.loss_is_scaled |= event["loss_is_scaled"]
         values = zip(event.get("norms", ()), event.get("totals", ()), strict=True)
         causes, absent = dict(event["causes"]), []

@@ -128,8 +128,10 @@ class Marker:
         return marked(replace(located, rule="recreated-weight"), "recreated", words, fails=is_certain)
 
     def _stands_for_a_weight(self, history: History) -> bool:
-        """An input or a copy has a gradient call of its own, and a model that lasts to serve."""
-        if any(_is_kept(self.observation.state(one)) for one in history.site.sources):
+        """An input or a copy has a list of its own, and a model that lasts to serve."""
+        site, slot = history.site, history.facts["slot"]
+        beside = (site.sources[other] for slots in site.lists if slot in slots for other in slots)
+        if any(_is_kept(self.observation.state(one)) for one in beside):
             return True
         is_random = self.observation.state(history)["remade"]["random"]
         return is_random and not any(map(_is_kept, self.observation.weights.values()))

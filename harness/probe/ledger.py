@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,7 @@ from .frames import Stack
 from .meter import Reading
 from .sites import updates_weights
 from .variables import Variables, is_variable, shape_of
-from .weights import Weight, Weights
+from .weights import TURNS, Weight, Weights
 
 Event = dict[str, Any]
 
@@ -46,12 +46,12 @@ class Site:
     trains: bool
     slots: list[Slot] = field(default_factory=list)
     by_key: dict[Any, Slot] = field(default_factory=dict)
-    latest: list[Slot] = field(default_factory=list)
+    # Its last calls, the latest first: how many gradient calls had been made by then, and the slots.
+    recent: deque[tuple[int, list[Slot]]] = field(default_factory=lambda: deque(maxlen=TURNS))
     # Counted for each list of sources: one helper may train several models at different rates.
     steps: Counter[tuple[int, ...]] = field(default_factory=Counter)
     patterns: set[Any] = field(default_factory=set)
     traces: int = 0
-    opened_after: int = 0
     reported: int = 0
     pattern: Any = None
     held: tuple[Request, Reading | None, int] | None = None
@@ -98,10 +98,11 @@ class Ledger:
             site = self.sites[place] = Site(len(self.sites), stack, updates_weights(stack))
             self.send({"event": "site", "site": site.number, "place": place, "trains": site.trains})
         present = {self._weights.of(source) for source in sources if is_variable(source)}
-        site.latest = [self._slot(site, position, source, present) for position, source in enumerate(sources)]
+        slots = [self._slot(site, position, source, present) for position, source in enumerate(sources)]
         self._variables.layers.requests += 1
-        site.stack, site.opened_after, self.latest = stack, self._variables.layers.requests, site
-        return Request(site, site.latest, missing, tuple(slot.number for slot in site.latest))
+        site.recent.appendleft((self._variables.layers.requests, slots))
+        site.stack, self.latest = stack, site
+        return Request(site, slots, missing, tuple(slot.number for slot in slots))
 
     def retraced(self, request: Request) -> None:
         """A new graph may compute something else, so it is owed steps of its own."""
@@ -192,11 +193,13 @@ class Ledger:
 
     def _inherited(self, site: Site, position: int, source: Any, present: set[Weight]) -> Slot | None:
         """The slot of the variable that this source has replaced since the last step."""
-        slot = site.latest[position] if position < len(site.latest) else None
-        if slot is None or slot.weight is None or slot.weight in present:
-            return None
-        if not is_variable(source):
-            return slot if shape_of(source) == shape_of(slot.weight.variable) else None
-        old, new = slot.weight.birth, self._weights.of(source).birth
-        remade = old.stack and old.stack == new.stack and new.made.after >= site.opened_after
-        return slot if remade and slot.steps == 1 else None
+        for age, (when, slots) in enumerate(site.recent):
+            slot = slots[position] if position < len(slots) else None
+            if slot is None or slot.weight is None or slot.weight in present:
+                continue
+            if not is_variable(source):
+                return slot if not age and shape_of(source) == shape_of(slot.weight.variable) else None
+            old, new = slot.weight.birth, self._weights.of(source).birth
+            if old.stack and old.stack == new.stack:
+                return slot if new.made.after >= when and slot.steps == 1 else None
+        return None

@@ -20,6 +20,8 @@ from .variables import Birth, Variables, is_variable
 Event = dict[str, Any]
 
 _RANDOM = re.compile(r"random|normal|uniform|initiali[sz]er|glorot", re.I)
+# One helper may train several lists in turn, so a weight's successor can come this many calls later.
+TURNS = 16
 
 
 @dataclass(eq=False)
@@ -50,7 +52,7 @@ class Weights:
         self._by_id: dict[int, Weight] = {}
         self._count = 0
         self._unread: list[Weight] = []
-        self._previous: dict[int, tuple[int, set[Weight]]] = {}
+        self._previous: dict[int, tuple[int, dict[Weight, int]]] = {}  # With when each was last met.
         self._lists: dict[int, set[Weight]] = {}
 
     def of(self, variable: Any) -> Weight:
@@ -75,7 +77,7 @@ class Weights:
         for weight, value in zip(new, values_of([weight.core for weight in new]) if new else ()):
             weight.start, weight.site = value, site
             self._unread += [weight] if value is None and not eager else []
-        since, previous = self._previous.get(site, (0, set()))
+        since, previous = self._previous.get(site, (0, {}))
         for weight in listed:
             weight.is_listed, weight.listed_at = True, self.clock if eager else weight.listed_at
         for weight in present:
@@ -83,8 +85,16 @@ class Weights:
             (weight.first or weight).is_kept |= not eager or (
                 weight.uses > 1 and since > weight.birth.made.after
             )
-        is_remade = eager and self._replace(site, previous - present, new, since)
-        self._previous[site] = self._variables.layers.requests, present
+        now = self._variables.layers.requests
+        gone = {
+            weight: when
+            for weight, when in previous.items()
+            if not (weight.first or weight).is_kept
+            and weight not in present
+            and (when == since or now - when <= TURNS)
+        }
+        is_remade = eager and self._replace(site, gone, new)
+        self._previous[site] = now, {**gone, **dict.fromkeys(present, now)}
         return is_remade or any(self._is_suspect(weight) for weight in new)
 
     def graph_ran(self) -> None:
@@ -93,16 +103,17 @@ class Weights:
         for weight, value in zip(unread, values_of([weight.core for weight in unread]) if unread else ()):
             weight.start = value
 
-    def _replace(self, site: int, gone: set[Weight], new: list[Weight], since: int) -> bool:
-        """Pair each weight made since the last step with the one that its line made for that step."""
+    def _replace(self, site: int, gone: dict[Weight, int], new: list[Weight]) -> bool:
+        """Pair each new weight with the one that its line made for the step before, which leaves `gone`."""
         older: dict[Any, list[Weight]] = {}
-        for weight in sorted(gone, key=lambda weight: -weight.number):
-            if not (weight.first or weight).is_kept:
-                older.setdefault(_likeness(weight), []).append(weight)
+        for weight in sorted(gone, key=lambda weight: -weight.number) if new else ():
+            older.setdefault(_likeness(weight), []).append(weight)
         is_news = False
         for weight in sorted(new, key=lambda weight: weight.number):
-            if weight.birth.made.after >= since and older.get(_likeness(weight)):
-                old = older[_likeness(weight)].pop()
+            alike = older.get(_likeness(weight))
+            if alike and weight.birth.made.after >= gone[alike[-1]]:
+                old = alike.pop()
+                del gone[old]
                 weight.first = first = old.first or old
                 first.successors += 1
                 is_news |= first.successors == 1 and first.birth.made.taped
@@ -121,8 +132,9 @@ class Weights:
         return sorted(distinct, key=lambda weight: weight.number)
 
     def some_may_be_remade(self) -> bool:
-        remade = (weight for weight in self.all() if 0 < weight.successors < 5 and not weight.is_kept)
-        return any(not one.birth.loaded and (one.birth.layer or one.birth.made.taped) for one in remade)
+        """However many models are made in a row, the first may yet come round again, as in an ensemble."""
+        remade = (one for one in self.all() if one.successors and not (one.is_kept or one.birth.loaded))
+        return any(one.successors < 5 if one.birth.made.taped else one.birth.layer for one in remade)
 
     def has_moved(self, weight: Weight) -> bool:
         """True too where that cannot be known."""

@@ -37,6 +37,13 @@ FAULTS = {
             bias = tf.Variable([0.0])  # here
             descend(lambda: error(x @ w + bias), [w, bias], 1)
     """,
+    "warning recreated-weight: one helper trains two lists in turn": """
+        critic, maker = weight(), weight()
+        for _ in range(4):
+            bias = tf.Variable([0.0])  # here
+            descend(lambda: error(x @ critic), [critic], 1)
+            descend(lambda: error(x @ maker + bias), [maker, bias], 1)
+    """,
     "warning recreated-weight: no weight lasts": """
         for _ in range(4):
             w = tf.Variable(tf.random.normal((2, 1)))  # here
@@ -258,6 +265,14 @@ SOUND = {
     "prices in the hundreds of thousands": """
         w = weight()
         descend(lambda: error(x @ w - 450_000), [w])
+    """,
+    "an ensemble whose members are made on first use and trained in turn": """
+        members = {}
+        for step in range(36):
+            if step % 6 not in members:
+                members[step % 6] = net()
+            member = members[step % 6]
+            descend(lambda: error(member(x)), member.trainable_variables, 1)
     """,
     "accumulation": """
         w, total = weight(), 0
