@@ -204,9 +204,14 @@ def latency() -> dict[str, float]:
             edits.append(timed(partial(editor.edit, number, text), editor.cpu_seconds))
             time.sleep(0.5)  # A pause in typing, in which the server collects its garbage.
             parses.append(timed(partial(ast.parse, text), time.process_time))
+
+    def ratio(some: list[tuple[float, float]], clock: int) -> float:
+        return statistics.median(one[clock] for one in some) / statistics.median(one[clock] for one in parses)
+
     return {
-        name: statistics.median(one[clock] for one in edits) / statistics.median(one[clock] for one in parses)
-        for clock, name in enumerate(["edit_to_diagnostics", "edit_to_diagnostics_cpu"])
+        "edit_to_diagnostics": ratio(edits, 0),
+        "edit_to_diagnostics_cpu": ratio(edits, 1),
+        "edit_with_a_finding_cpu": ratio(edits[::2], 1),
     }
 
 
@@ -223,7 +228,7 @@ def memory_growth(lines: int) -> float:
 
 
 def measure(memory_lines: int = MEMORY_LINES) -> dict[str, float]:
-    """The ratios that TARGETS bounds."""
+    """The ratios that TARGETS bounds, and one for comparison."""
     return {**latency(), "memory_growth": memory_growth(memory_lines)}
 
 
@@ -234,7 +239,7 @@ def main() -> None:
     )
     ratios = measure(max(parser.parse_args().memory_lines, 1))
     for name, ratio in ratios.items():
-        print(f"{name:24} {ratio:5.2f}  (at most {TARGETS[name]:g})")
+        print(f"{name:24} {ratio:5.2f}" + (f"  (at most {TARGETS[name]:g})" if name in TARGETS else ""))
     sys.exit(any(ratios[name] > target for name, target in TARGETS.items()))
 
 

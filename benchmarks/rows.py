@@ -250,6 +250,7 @@ def in_an_editor(bench: Bench) -> Iterator[Row]:
     works = {
         "edit_to_diagnostics": ("editor: edit to diagnostics / `ast.parse`, in wall time", size),
         "edit_to_diagnostics_cpu": ("editor: edit to diagnostics / `ast.parse`", size),
+        "edit_with_a_finding_cpu": ("editor: the same, for only the edits that bring a finding", size),
         "memory_growth": ("editor: memory late / early", f"{editor.MEMORY_EDITS:,} edits"),
     }
     try:
@@ -258,7 +259,7 @@ def in_an_editor(bench: Bench) -> Iterator[Row]:
         raise BenchmarkError(str(error)) from None
     for name, ratio in ratios.items():
         work, figures = works[name]
-        yield Row(work, ratio, editor.TARGETS[name], figures)
+        yield Row(work, ratio, editor.TARGETS.get(name), figures)
 
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
