@@ -23,11 +23,12 @@ def check(
     *,
     fix_anywhere: bool = False,
     glance: Callable[[Project, Path], candidates.Glance] = candidates.glance,
+    frees: bool = True,
 ) -> Report:
     """The findings in the project's targets, in order. `progress` gets files done and files in all.
 
     A fix may edit only targets, or with `fix_anywhere` any file of the project.
-    An editor passes a `glance` that is cached.
+    An editor passes a `glance` that is cached, and `frees=False` to collect garbage once it has answered.
     """
     targets = set(project.targets)
     files = list(dict.fromkeys([*project.targets, *project.files]))
@@ -45,7 +46,7 @@ def check(
         if len(targets) > _ALWAYS_PARSED:
             unwalked = {path for path in unwalked if path.suffix.lower() == ".ipynb"}
         errors.extend(problem for path in unwalked for problem in _syntax_problems(project, path))
-        for report in _walk(project, options, chosen, progress):
+        for report in _walk(project, options, chosen, progress, frees=frees):
             findings.extend(report.findings)
             errors.extend(report.errors)
             notes.extend(note for note in report.notes if note.path in targets)
@@ -72,13 +73,15 @@ def _walk(
     options: Options,
     chosen: candidates.Selection,
     progress: Callable[[int, int], None] | None,
+    *,
+    frees: bool,
 ) -> list[Report]:
     if not chosen.roots:
         return []
     from gradfix.codemods.runner import Runner
 
     is_long = len(chosen.roots) > _SHORT_RUN
-    runner = Runner(project, options, chosen, tidies=is_long)
+    runner = Runner(project, options, chosen, tidies=is_long, frees=frees)
     try:
         return workers.spread(
             runner.report_from, sorted(chosen.roots), options.jobs, chunk=8, progress=progress

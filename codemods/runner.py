@@ -21,10 +21,12 @@ from gradfix.codemods.syntax.modules import Modules
 
 
 class Runner:
-    def __init__(self, project: Project, options: Options, chosen: Selection, *, tidies: bool) -> None:
+    def __init__(
+        self, project: Project, options: Options, chosen: Selection, *, tidies: bool, frees: bool
+    ) -> None:
         libraries.load()
         self._glances = chosen.roots
-        self._tidies = tidies
+        self._tidies, self._frees = tidies, frees or tidies
         self._options = options
         self._modules = Modules(
             project, lambda path: chosen.importers.around({path}, len(project.files)), chosen.updating
@@ -53,7 +55,7 @@ class Runner:
             # Of many files, few have a finding. Those are walked again, for the history that a repair needs.
             hurries = self._tidies and not (self._options.evidence or self._options.select)
             flow = analyse(self._modules, module, self._options, elsewhere, keeps_history=not hurries)
-            walked = flow.cuts[0].request.namespaces.values() if flow.cuts else ()
+            walked = flow.cuts[0].request.walk.namespaces.values() if flow.cuts else ()
             unsettled = self._overwrites.within(namespace.module for namespace in walked)
             if unsettled or (hurries and self._rules_concerned(flow)):
                 flow.dismantle()
@@ -73,7 +75,8 @@ class Runner:
                 errors += [_crash(where, f"the rule {rule}", error) for where in concerned]
         notes = (_unfinished(path, flow),) if flow.unfinished else ()
         expect_none = tuple(_expecting_none(flow))
-        flow.dismantle()
+        if self._frees:
+            flow.dismantle()
         return Report(tuple(findings), tuple(errors), notes, expect_none)
 
     def _rules_concerned(self, flow: Flow) -> list[str]:

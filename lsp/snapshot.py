@@ -80,7 +80,9 @@ class Snapshot:
             return Analysis(project, seen, ())
         evidence = frozenset(one.evidence for one in current if one.evidence)
         options = replace(project.settings.options(jobs=1), evidence=evidence)
-        report = check(project, options, progress, fix_anywhere=True, glance=self._projects.glance)
+        report = check(
+            project, options, progress, fix_anywhere=True, glance=self._projects.glance, frees=False
+        )
         doubts = [marks.doubt(note, project.document(path)) for note in report.notes if note.path == path]
         return Analysis(project, [*marks.joined(report.findings, seen), *doubts], report.errors)
 

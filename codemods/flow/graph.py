@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, KeysView
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeGuard, TypeVar
+from typing import Any, ClassVar, TypeGuard, TypeVar
 
 from gradfix.codemods.flow.values import Condition, Instance, Namespace, Slots, Value
 from gradfix.codemods.flow.values import Frame as Frame
@@ -207,6 +207,7 @@ class Request:
     has no training loop in sight.
     """
 
+    walk: Walk
     style: str
     site: Site
     time: int
@@ -219,11 +220,17 @@ class Request:
     is_traced: bool = False
     repeating_since: int = 0  # An index or counter from before this time is the same on every step.
     gradients: dict[Node, Gradient] = field(default_factory=dict)
-    # Of the whole walk: each expression's value and time, the modules that it entered, and its requests.
-    evaluated: list[tuple[ast.expr, Value, int]] = field(default_factory=list)
-    namespaces: dict[Path, Namespace] = field(default_factory=dict)
-    peers: list[Request] = field(default_factory=list)
-    modules: Modules | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Walk:
+    """What all the requests of one walk share, and a repair reads."""
+
+    modules: Modules
+    namespaces: dict[Path, Namespace]  # The modules that it entered.
+    requests: list[Request]
+    evaluated: list[tuple[ast.expr, Value, int]]  # Each expression's value, and the time.
+    index: Any = None  # That of `rewrite/seen.py`, which lasts as long as the walk's record.
 
 
 def kind_of(value: Value | None) -> Kind | None:

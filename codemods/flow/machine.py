@@ -18,6 +18,7 @@ from gradfix.codemods.flow.graph import (
     Site,
     Update,
     Use,
+    Walk,
 )
 from gradfix.codemods.flow.listings import Lists
 from gradfix.codemods.flow.state import Position
@@ -63,6 +64,10 @@ class Machine(Position):
     strangers: dict[str, Node] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     scopes: list[Slots | list[Any]] = field(default_factory=list)  # With `nodes`, what `dismantle` empties.
+    walk: Walk = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.walk = Walk(self.modules, self.namespaces, self.requests, self.evaluated)
 
     @classmethod
     def starting_in(cls, module: Module, modules: Modules, evidence: frozenset[Evidence]) -> Machine:
@@ -73,6 +78,8 @@ class Machine(Position):
     def dismantle(self) -> None:
         """Break the record's cycles. Freeing it this way costs far less than leaving it to the collector."""
         self.evaluated.clear()
+        self.requests.clear()
+        self.walk.index = None
         for node in self.nodes:
             del node.inputs, node.site, node.slots, node.key, node.weights_of
         for slots in (*self.scopes, *(namespace.scope.slots for namespace in self.namespaces.values())):

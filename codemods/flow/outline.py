@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from gradfix.codemods.flow import guesses, registry, triggers
 from gradfix.codemods.syntax import names, tree
 from gradfix.codemods.syntax.memo import once
-from gradfix.codemods.syntax.modules import DEFINITIONS, Module, bound_by, nodes_in, statements_in
+from gradfix.codemods.syntax.modules import DEFINITIONS, FIELDS, Module, bound_by, nodes_in, statements_in
 
 _HANDS_ON = frozenset({ast.Call, ast.keyword, ast.Tuple, ast.List, ast.Dict})
 _ROUNDING = frozenset({ast.FloorDiv, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq})
@@ -135,7 +135,7 @@ def _read(module: Module, syntax: ast.AST, lines: list[int] | None) -> Outline:
         hands_on = type(node) in _HANDS_ON
         if type(node) is ast.Call:
             found.calls.append(node)
-        for part in node._fields:
+        for part in FIELDS[type(node)]:
             held = getattr(node, part)
             for child in held if type(held) is list else (held,):
                 if type(child) is ast.Name:
@@ -161,7 +161,7 @@ def _read(module: Module, syntax: ast.AST, lines: list[int] | None) -> Outline:
                     found.rounds = True
                 elif lines and isinstance(child, ast.stmt) and not _spans_any(child, lines):
                     continue
-                elif isinstance(child, ast.AST) and child._fields:
+                elif FIELDS.get(type(child)):
                     nodes.append(child)
     if "*" in originals:
         found.words |= found.names

@@ -35,14 +35,12 @@ _WHY = {
     Runs.STORE: "changes what other code can see",
     Runs.UNKNOWN: "is not known to be harmless",
 }
-_LAST_SEEN: list[Seen] = []
 
 
-def seen_in(request: Request | None) -> Seen:
+def seen_in(request: Request) -> Seen:
     """All the requests of a walk share one record, which is indexed once."""
-    if not (request and _LAST_SEEN and _LAST_SEEN[0].history is request.evaluated):
-        _LAST_SEEN[:] = [Seen(request)]
-    return _LAST_SEEN[0]
+    seen = request.walk.index = request.walk.index or Seen(request.walk)
+    return seen
 
 
 def quoted(syntax: ast.AST) -> str:
@@ -82,7 +80,7 @@ def can_be_watched(value: Value) -> bool:
 class Audit:
     """Collects what one fix does. A reason is a clause that reads well after "unsafe: "."""
 
-    def __init__(self, request: Request | None) -> None:
+    def __init__(self, request: Request) -> None:
         self.seen = seen_in(request)
         self.reasons: list[str] = []
         self._has_claim = False

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
-from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Tape
+from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Tape, Walk
 from gradfix.codemods.flow.libraries import ops, tapes
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import (
@@ -91,13 +91,11 @@ class Step(NamedTuple):
 
 
 class Seen:
-    """The values of one walk, in the order in which it met them. Any of its requests holds them all."""
+    """The values of one walk, in the order in which it met them."""
 
-    def __init__(self, request: Request | None) -> None:
-        self.history = request.evaluated if request else []
-        self.modules = [namespace.module for namespace in request.namespaces.values()] if request else []
-        self.asked = request.peers if request else []
-        self._project = request.modules if request else None
+    def __init__(self, walk: Walk) -> None:
+        self.history, self.asked, self._project = walk.evaluated, walk.requests, walk.modules
+        self.modules = [namespace.module for namespace in walk.namespaces.values()]
         self._turns: dict[ast.AST, list[int]] = defaultdict(list)
         self._values: dict[ast.AST, dict[Value, None]] = {}
         self._reads: dict[Value, list[ast.expr]] = defaultdict(list)
@@ -164,9 +162,8 @@ class Seen:
 
     def world(self, module: Module) -> list[Module]:
         """The modules that the walk entered, and all others that may import this one, however indirectly."""
-        paths = self._project.dependents(module.path) if self._project else set()
-        unwalked = sorted(paths.difference(walked.path for walked in self.modules))
-        return [*self.modules, *filter(None, map(self._project.at, unwalked) if self._project else ())]
+        unwalked = self._project.dependents(module.path).difference(walked.path for walked in self.modules)
+        return [*self.modules, *filter(None, map(self._project.at, sorted(unwalked)))]
 
     def module_of(self, syntax: ast.AST) -> Module:
         return next(module for module in self.modules if syntax in module.parents)

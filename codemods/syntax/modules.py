@@ -16,6 +16,13 @@ from gradfix.codemods.source.project import Project
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SIMPLE = frozenset({ast.Assign, ast.Expr, ast.Return, ast.Import, ast.ImportFrom, ast.AugAssign})
 _SIMPLE_OR_DEFINITION = _SIMPLE.union(DEFINITIONS)
+_BARREN = ("ctx", "id", "attr", "arg", "kind", "type_comment")
+# For each kind of node, the fields that may hold others. A context, which all trees share, is left out.
+FIELDS = {
+    kind: tuple(name for name in kind._fields if name not in _BARREN and kind is not ast.Constant)
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+}
 # Syntax trees take about a hundred times their text, so this bounds the memory of a large run.
 _CACHED_CHARACTERS = 2_400_000
 # Many files import the same few modules.
@@ -61,12 +68,12 @@ class Module:
         found: dict[ast.AST, ast.AST] = {}
         pending: list[ast.AST] = [self.tree]
         for parent in pending:
-            for name in parent._fields:
-                held = getattr(parent, name, None)
+            for name in FIELDS[type(parent)]:
+                held = getattr(parent, name)
                 for child in held if type(held) is list else (held,):
-                    if isinstance(child, ast.AST) and name not in ("ctx", "op", "ops"):
+                    if type(child) in FIELDS and name != "op" and name != "ops":
                         found[child] = parent
-                        pending += () if type(child) in (ast.Name, ast.Constant) else (child,)
+                        pending.append(child)
         return found
 
     def statement_around(self, node: ast.expr) -> ast.stmt | None:
@@ -125,14 +132,14 @@ def _collect(body: list[ast.stmt], closed: frozenset[type], found: list[ast.stmt
 
 
 def nodes_in(syntax: ast.AST) -> list[ast.AST]:
-    """What `ast.walk` gives, in a third of the time."""
+    """What `ast.walk` gives, but for contexts, in a third of the time."""
     found = [syntax]
     for node in found:
-        for name in node._fields:
-            held = getattr(node, name, None)
+        for name in FIELDS[type(node)]:
+            held = getattr(node, name)
             if type(held) is list:
-                found += [child for child in held if isinstance(child, ast.AST)]
-            elif isinstance(held, ast.AST):
+                found += [child for child in held if type(child) in FIELDS]
+            elif type(held) in FIELDS:
                 found.append(held)
     return found
 

@@ -138,11 +138,9 @@ def request(
     leaves = [leaf for leaf in containers.leaves(m.narrow(sources)) if not isinstance(leaf, Const)]
     nodes = {leaf: leaf if isinstance(leaf, Node) else m.unknown(at, [leaf]) for leaf in leaves}
     time, end = m.tick(), m.as_node(target, at)
-    asked = Request(style, m.site(at), time, tape, end, [*nodes.values()], sources, [*m.guards], asks_zeros)
+    asked = Request(m.walk, style, m.site(at), time, tape, end, [*nodes.values()], sources, [*m.guards])
     _find_late_losses(tape, end)
-    asked.is_traced, asked.repeating_since = m.traced, m.repeating_since or time
-    asked.evaluated, asked.namespaces, asked.peers = m.evaluated, m.namespaces, m.requests
-    asked.modules = m.modules
+    asked.asks_zeros, asked.is_traced, asked.repeating_since = asks_zeros, m.traced, m.repeating_since or time
     # A target that is a constant or None is more likely a gap in the walk than in the program.
     if (tape.blocks or tape.loose) and (end.op != "group" or end.inputs):
         m.requests.append(asked)
