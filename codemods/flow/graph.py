@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import enum
 import operator
 from collections.abc import Callable, Hashable, Iterable, KeysView
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeGuard, TypeVar
 
+from gradfix.codemods.flow.constants import Constants
 from gradfix.codemods.flow.values import Condition, Instance, Namespace, Slots, Value
 from gradfix.codemods.flow.values import Frame as Frame
 from gradfix.codemods.flow.values import Guard as Guard
@@ -19,15 +19,7 @@ from gradfix.codemods.syntax.modules import Modules
 _Step = TypeVar("_Step")
 
 
-class _Constants(str):
-    """Each annotated name is a constant. An Enum's take four times as long to read on Python 3.11."""
-
-    def __init_subclass__(cls) -> None:
-        for name in cls.__annotations__:
-            setattr(cls, name, cls(name))
-
-
-class Kind(_Constants):
+class Kind(Constants):
     TENSOR: ClassVar[Kind]
     TENSORS: ClassVar[Kind]  # A tensor, or a tuple or dict of them.
     VARIABLE: ClassVar[Kind]
@@ -36,20 +28,20 @@ class Kind(_Constants):
     UNKNOWN: ClassVar[Kind]
 
 
-class Effect(_Constants):
+class Effect(Constants):
     PASS: ClassVar[Effect]  # No op need run: an alias, an item, an attribute.
     OP: ClassVar[Effect]  # Carries a gradient only while a tape records.
     CALL: ClassVar[Effect]  # Code that the analysis cannot see.
     STOP: ClassVar[Effect]  # Detached on purpose.
 
 
-class Reach(enum.IntEnum):
+class Reach(Constants, first=0):
     """What unseen code may read besides its arguments."""
 
-    NOTHING = 0
-    ESCAPED = 1  # Whatever was handed to unseen code.
-    GLOBALS = 2
-    EVERYTHING = 3
+    NOTHING: ClassVar[Reach]
+    ESCAPED: ClassVar[Reach]  # Whatever was handed to unseen code.
+    GLOBALS: ClassVar[Reach]
+    EVERYTHING: ClassVar[Reach]
 
 
 @dataclass(slots=True, eq=False)

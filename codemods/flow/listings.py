@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
+from gradfix.codemods.flow.constants import Constants
 from gradfix.codemods.flow.graph import Node, Request
 from gradfix.codemods.flow.values import Instance, Seq, Site, Value
 
 
-class Way(enum.Enum):
+class Way(Constants):
     """Why a list lacks a weight."""
 
-    VARIABLE = enum.auto()  # A `tf.Variable` on a Keras 3 layer.
-    MODULE = enum.auto()  # A `tf.Module` or TFP object on a Keras 3 layer.
-    KERAS = enum.auto()  # A Keras 3 layer or weight on a `tf.Module`.
-    ITEM = enum.auto()  # Put in a list or dict behind Keras 3's back.
-    DEQUE = enum.auto()
-    SET = enum.auto()
-    OBJECT = enum.auto()
-    CLOSURE = enum.auto()
-    CLASS = enum.auto()
-    LOSS = enum.auto()  # Held by the compiled loss.
-    TENSOR = enum.auto()  # No variable at all.
-    RESULT = enum.auto()  # Only what was computed from it is kept.
-    PARAMETER = enum.auto()  # Behind a tensor or a function that a TFP object is given.
-    APPENDED = enum.auto()  # Added to a copy of the list.
-    EARLY = enum.auto()  # Made after the list was.
+    VARIABLE: ClassVar[Way]  # A `tf.Variable` on a Keras 3 layer.
+    MODULE: ClassVar[Way]  # A `tf.Module` or TFP object on a Keras 3 layer.
+    KERAS: ClassVar[Way]  # A Keras 3 layer or weight on a `tf.Module`.
+    ITEM: ClassVar[Way]  # Put in a list or dict behind Keras 3's back.
+    DEQUE: ClassVar[Way]
+    SET: ClassVar[Way]
+    OBJECT: ClassVar[Way]
+    CLOSURE: ClassVar[Way]
+    CLASS: ClassVar[Way]
+    LOSS: ClassVar[Way]  # Held by the compiled loss.
+    TENSOR: ClassVar[Way]  # No variable at all.
+    RESULT: ClassVar[Way]  # Only what was computed from it is kept.
+    PARAMETER: ClassVar[Way]  # Behind a tensor or a function that a TFP object is given.
+    APPENDED: ClassVar[Way]  # Added to a copy of the list.
+    EARLY: ClassVar[Way]  # Made after the list was.
 
 
 @dataclass(slots=True, eq=False)

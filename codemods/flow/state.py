@@ -44,9 +44,10 @@ class Budget:
 
     def earn(self, steps: int) -> None:
         """A walk that meets variables and tapes is worth more steps than one that reads settings."""
-        steps = min(steps, self.steps_to_earn) if self.steps_left > 0 else 0
-        self.steps_left += steps
-        self.steps_to_earn -= steps
+        if self.steps_left > 0:
+            steps = steps if steps < self.steps_to_earn else self.steps_to_earn
+            self.steps_left += steps
+            self.steps_to_earn -= steps
 
     def refund(self, function: FunctionSyntax, steps_left: int, steps_to_earn: int) -> bool:
         """Give back the cost of a long call that earned nothing, given the figures from before it."""

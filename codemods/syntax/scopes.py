@@ -14,7 +14,7 @@ from gradfix.codemods.syntax.memo import once, once_each
 from gradfix.codemods.syntax.modules import Module, bound_by
 
 _SCOPES = (*tree.FUNCTIONS, ast.Lambda, ast.ClassDef, *tree.COMPREHENSIONS)
-_NAMELESS = frozenset({ast.Constant, ast.Assign, ast.Expr, ast.BinOp, ast.Tuple, ast.Subscript})
+_NAMELESS = {ast.Attribute, ast.Constant, ast.Assign, ast.Expr, ast.BinOp, ast.Tuple, ast.Subscript}
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 _REFLECTION = ("locals", "globals", "vars", "eval", "exec")
 _LONGEST_ALIAS_CHAIN = 8
@@ -52,7 +52,7 @@ class _Index:
         self.spelled: dict[str, list[ast.AST]] = defaultdict(list)  # Each name's mentions and binders.
         self.local: set[Binding] = set()
         self._scan(module.parents)
-        self.words.update(self.spelled)
+        self.words.update(self.spelled, self.attributes)
 
     def _scan(self, parents: dict[ast.AST, ast.AST]) -> None:
         """A parent comes before its children."""
@@ -67,7 +67,9 @@ class _Index:
                     self.local.add((scope, node.id))
                 continue
             within[node] = scope
-            if type(node) in _NAMELESS:
+            if type(node) is ast.Attribute:
+                self.attributes[node.attr].append(node)
+            if type(node) in _NAMELESS or (type(node) is ast.Call and len(node.args) < 2):
                 continue
             self._note(node, scope)
             if isinstance(node, ast.NamedExpr):
@@ -85,9 +87,6 @@ class _Index:
             self.spelled[name].append(node)
             self.local.add((scope, name))
         match node:
-            case ast.Attribute():
-                self.attributes[node.attr].append(node)
-                self.words.add(node.attr)
             case ast.Global() | ast.Nonlocal():
                 self.declared |= {(scope, name): node for name in node.names}
             case ast.Call(func=ast.Name(id=verb), args=[_, key, *_]) if verb in _BY_NAME:

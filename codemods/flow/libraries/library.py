@@ -75,7 +75,7 @@ def _op(m: Machine, name: str, call: Call) -> Value:
     does, given = ops.does(name), call.everything()
     if does is Does.METADATA:
         return m.plain(call.at)
-    if does is Does.UNKNOWN or any(map(calls.is_callable, given)):
+    if does is Does.UNKNOWN or calls.any_is_callable(given):
         result = calls.unseen(m, call, Reach.NOTHING, op=name)
         is_application = name.startswith("keras.applications.") and names.last(name)[0].isupper()
         result.is_keras_model = is_application or name in _MAKES_MODEL
@@ -92,7 +92,7 @@ def _numpy(m: Machine, name: str, call: Call) -> Value:
     if does is Does.METADATA:
         return m.plain(call.at, given if short.startswith("is") else ())
     holds_objects = "object" in word(call.get(_DTYPE_POSITIONS.get(short, -1), "dtype"))
-    if any(map(calls.is_callable, given)) or name in ops.KEEPS_TENSORS or holds_objects:
+    if calls.any_is_callable(given) or name in ops.KEEPS_TENSORS or holds_objects:
         return calls.unseen(m, call, Reach.NOTHING, op=name)
     if name == "np.flip" and kind_of(call.get(0)) is Kind.TENSOR:  # It only indexes.
         return m.node("subscript", call.at, call.args[:1])

@@ -1,20 +1,23 @@
 """What each library function does to a gradient. A new op is one word or one row here."""
 
-import enum
-import functools
+from __future__ import annotations
 
+import functools
+from typing import ClassVar
+
+from gradfix.codemods.flow.constants import Constants
 from gradfix.codemods.syntax import names
 
 
-class Does(enum.Enum):
-    DIFFERENTIABLE = enum.auto()
-    SEVERAL = enum.auto()  # Differentiable, and returns several tensors.
-    NON_DIFFERENTIABLE = enum.auto()
-    FRESH = enum.auto()  # A new tensor that takes only a shape or a dtype from its arguments.
-    RANDOM = enum.auto()
-    METADATA = enum.auto()  # No tensor, and no gradient.
-    STOP = enum.auto()
-    UNKNOWN = enum.auto()  # May return an argument, or an object that reads it later.
+class Does(Constants):
+    DIFFERENTIABLE: ClassVar[Does]
+    SEVERAL: ClassVar[Does]  # Differentiable, and returns several tensors.
+    NON_DIFFERENTIABLE: ClassVar[Does]
+    FRESH: ClassVar[Does]  # A new tensor that takes only a shape or a dtype from its arguments.
+    RANDOM: ClassVar[Does]
+    METADATA: ClassVar[Does]  # No tensor, and no gradient.
+    STOP: ClassVar[Does]
+    UNKNOWN: ClassVar[Does]  # May return an argument, or an object that reads it later.
 
 
 def _words(text: str) -> frozenset[str]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import enum
 from collections.abc import Callable, Hashable, Sequence
+from typing import ClassVar
 
+from gradfix.codemods.flow.constants import Constants
 from gradfix.codemods.flow.graph import Effect, Guard, Kind, Node, Reach
 from gradfix.codemods.flow.machine import Machine
 from gradfix.codemods.flow.state import Journal
@@ -32,13 +33,13 @@ _MAX_CHOICE_SIZE = 24
 _MAX_TENSOR_CHOICE_SIZE = 3
 
 
-class Exit(enum.IntEnum):
+class Exit(Constants):
     """How a block ended, if not by running off its end."""
 
-    CONTINUE = 1
-    BREAK = 2
-    RETURN = 3
-    RAISE = 4
+    CONTINUE: ClassVar[Exit]
+    BREAK: ClassVar[Exit]
+    RETURN: ClassVar[Exit]
+    RAISE: ClassVar[Exit]
 
 
 Side = Callable[[], Exit | None]

@@ -300,6 +300,10 @@ def is_callable(value: Value | None) -> bool:
     return type(value) in _CALLABLE
 
 
+def any_is_callable(values: Iterable[Value]) -> bool:
+    return not _CALLABLE.isdisjoint(map(type, values))
+
+
 def with_anything(m: Machine, at: ast.AST, values: Iterable[Value] = ()) -> Call:
     """A call that fills every parameter with an unknown made from `values`."""
     return Call(at, spread=[m.unknown(at, values)])

@@ -21,6 +21,7 @@ from gradfix.codemods.flow.values import Instance
 # A label is a rule's name, or one of these.
 BEFORE, AFTER, EARLIER_STEP = "before the tape", "after the tape", "under another tape"
 _STOP, _IRRELEVANT = frozenset({"on purpose"}), frozenset({"no path"})
+_UNCUT = frozenset[str]()
 _CONVERSIONS = ("tf.convert_to_tensor", "tf.constant", "tf.cast", "float", "np.array", "np.asarray")
 _COPIES = (*_CONVERSIONS, "tf.identity", "read_value", "value")
 Labels = frozenset[str]
@@ -113,7 +114,7 @@ class Paths:
         return other
 
     def _index_sources(self) -> None:
-        self._within_reach = [0] * len(Reach)
+        self._within_reach = [0] * (Reach.EVERYTHING + 1)
         self._owned: dict[Node, int] = {}
         self._aliased: dict[Node, int] = {}
         self._among: dict[Node, int] = {}  # The tensors of which a source is one.
@@ -157,7 +158,7 @@ class Paths:
         for pause in self.tape.pauses:
             if pause.start < node.time < (pause.end or self.request.time):
                 return _STOP
-        own = frozenset({node.cut} if node.cut else ())
+        own = frozenset({node.cut}) if node.cut else _UNCUT
         if node.writes and (node.time < self.start or constructor_site(node, self.request)):
             return _IRRELEVANT  # A starting value, or an update between steps.
         if self.is_recorded(node) or node.writes:
