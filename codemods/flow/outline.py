@@ -6,7 +6,6 @@ import ast
 import bisect
 import builtins
 import re
-import weakref
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -40,7 +39,6 @@ class Outline:
 
 
 _EMPTY = Outline()
-_outlines: weakref.WeakKeyDictionary[ast.AST, Outline] = weakref.WeakKeyDictionary()
 
 
 @once
@@ -83,10 +81,9 @@ def imported(module: Module) -> tuple[dict[str, str], dict[str, list[str]]]:
     return originals, aliases
 
 
+@once
 def of(module: Module, syntax: ast.AST) -> Outline:
-    if syntax not in _outlines:
-        _outlines[syntax] = _read(module, syntax, None)
-    return _outlines[syntax]
+    return _read(module, syntax, None)
 
 
 def about(module: Module, syntax: ast.AST, words: Collection[str], *, locals_too: bool = False) -> Outline:

@@ -13,7 +13,7 @@ from gradfix.codemods.rewrite import readers
 from gradfix.codemods.rewrite.safety import quoted
 from gradfix.codemods.rewrite.seen import Runs, Seen, words
 from gradfix.codemods.syntax import names, scopes, tree
-from gradfix.codemods.syntax.memo import once, once_each
+from gradfix.codemods.syntax.memo import once
 from gradfix.codemods.syntax.modules import Module, assignment_targets
 
 _ASK_FOR_TENSOR = words("isinstance is_tensor hasattr")
@@ -50,7 +50,7 @@ def doubts(seen: Seen, request: Request, path: list[Node]) -> Iterator[str]:
             yield f"the gradient may be an `IndexedSlices`, and {quoted(parent)} has never run with one"
 
 
-@once_each
+@once
 def _results(seen: Seen, asking: ast.AST) -> _Results:
     gradients, comparisons = _by_call(seen).get(asking, ([], {}))
     tests: dict[ast.AST, bool] = {}

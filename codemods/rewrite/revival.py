@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -45,7 +45,8 @@ def doubts(cut: Cut) -> Iterator[str]:
     for code, name in unseen.users(audit.seen, [*cut.site.stack(), *request.site.stack()]):
         yield f"{quoted(code)} may use `{name}` in ways that the analysis did not follow"
     if cut.path or cut.rule == "unwatched-source":
-        yield from _first_on(_Route(id(cut.path), id(cut.nodes), request, cut.rule, tuple(cut.sources), cut))
+        route = _Route(id(cut.path), id(cut.nodes), request, cut.rule, tuple(cut.sources), cut)
+        yield from _first_on(audit.seen, route)
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ class _Route:
     cut: Cut = field(compare=False)
 
 
-@functools.lru_cache(maxsize=1)
-def _first_on(route: _Route) -> list[str]:
+@once
+def _first_on(_: Seen, route: _Route) -> list[str]:
     return list(itertools.islice(_on_path(route.cut), 1))
 
 
@@ -71,10 +72,9 @@ def _on_path(cut: Cut) -> Iterator[str]:
     asking = request.site.syntax
     if request.asks_zeros or (request.style == "gradient" and tree.argument(asking, 2, "output_gradients")):
         yield "the gradient call has options, which may rely on the cut"
-    lost, detached = {(asking, source) for source in cut.sources}, _detached(audit.seen)
-    if any(not detached.get(at, set()) <= lost for at in {node.site.syntax for node in cut.nodes}):
+    if _changes_others(audit.seen, cut):
         yield "a gradient that now arrives would change too, and may be cut here on purpose"
-    if _paths(request).end.live:
+    if _trains_others(audit.seen, request):
         if cut.rule not in _NEVER_MEANT:
             yield "the other weights train today, so these may be held fixed on purpose"
         if any(_CLIP_TOGETHER & scopes.words(module) for module in audit.seen.modules):
@@ -106,9 +106,9 @@ def _obstacles(seen: Seen) -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=1)
-def _paths(request: Request) -> Paths:
-    return Paths(request)
+@once
+def _trains_others(_: Seen, request: Request) -> bool:
+    return bool(Paths(request).end.live)
 
 
 def _between(sources: list[Node], target: Node) -> list[Node]:
@@ -119,15 +119,32 @@ def _between(sources: list[Node], target: Node) -> list[Node]:
     return list(reached)
 
 
+def _changes_others(seen: Seen, cut: Cut) -> bool:
+    """Whether the code of the cut also drops a part of some gradient that does arrive."""
+    lost = {(cut.request.site.syntax, source) for source in cut.sources}
+    return any(
+        (request.site.syntax, source) not in lost
+        for at in {node.site.syntax for node in cut.nodes}
+        for request in _passing(seen).get(at, ())
+        for source in _detached(seen, request).get(at, ())
+    )
+
+
 @once
-def _detached(seen: Seen) -> dict[ast.AST, set[tuple[ast.AST, Node]]]:
-    """For each cut in the code, the gradient calls and sources of which it drops only a part."""
-    found: dict[ast.AST, set[tuple[ast.AST, Node]]] = {}
+def _passing(seen: Seen) -> dict[ast.AST, list[Request]]:
+    """For each piece of code, the gradient calls whose target comes from it. One run stands for a call."""
+    found: dict[ast.AST, list[Request]] = defaultdict(list)
     for request in {tuple(site.syntax for site in r.site.stack()): r for r in seen.asked}.values():
-        paths = _paths(request)
-        for node in paths.supposing(repaired=paths.cut_labels()).onward():
-            if node in paths.labels:
-                here = paths.arrivals[node]
-                sources = paths.sources_in((here.cut | here.maybe_cut) & paths.end.trained)
-                found.setdefault(node.site.syntax, set()).update((request.site.syntax, s) for s in sources)
+        for at in {node.site.syntax for node in ancestry([request.target])}:
+            found[at].append(request)
+    return found
+
+
+@once
+def _detached(_: Seen, request: Request) -> dict[ast.AST, set[Node]]:
+    """For each cut in the code, the sources of whose gradient it drops only a part."""
+    paths, found = Paths(request), defaultdict[ast.AST, set[Node]](set)
+    for node in paths.labels.keys() & paths.supposing(repaired=paths.cut_labels()).onward():
+        here = paths.arrivals[node]
+        found[node.site.syntax].update(paths.sources_in((here.cut | here.maybe_cut) & paths.end.trained))
     return found

@@ -7,6 +7,7 @@ import bisect
 import enum
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from gradfix.codemods.flow.graph import Effect, Kind, Node, Request, Tape, Walk
@@ -14,6 +15,7 @@ from gradfix.codemods.flow.libraries import ops, tapes
 from gradfix.codemods.flow.machine import contents
 from gradfix.codemods.flow.values import (
     Choice,
+    Const,
     Function,
     Instance,
     Map,
@@ -104,8 +106,11 @@ class Seen:
         self._holders: dict[Value, list[Value]] | None = None
         for turn, (syntax, value, _) in enumerate(self.history):
             self._turns[syntax].append(turn)
-            for option in alternatives(value) if type(value) is Choice else (value,):
-                self._reads[option].append(syntax)
+            if type(value) is Choice:
+                for option in alternatives(value):
+                    self._reads[option].append(syntax)
+            else:
+                self._reads[value].append(syntax)
 
     def values(self, syntax: ast.AST) -> list[Value]:
         """Over all runs and branches. Empty for code that the walk never reached."""
@@ -155,10 +160,14 @@ class Seen:
 
     def uses_setting(self, *parts: str) -> bool:
         """Whether a call, prints aside, got a string or a library's constant with one of these in it."""
-        texts = {v: v.name if isinstance(v, Ref) else getattr(v, "value", None) for v in self._reads}
-        matching = [v for v, text in texts.items() if isinstance(text, str) and any(p in text for p in parts)]
+        matching = [value for value, text in self._texts if any(part in text for part in parts)]
         calls = ((m, tree.call_around(m, r)) for r in self.reads(*matching) for m in [self.module_of(r)])
         return any(call and self.kind_of(module, call) is not Runs.REPORT for module, call in calls)
+
+    @cached_property
+    def _texts(self) -> list[tuple[Value, str]]:
+        names = [(value, value.name) for value in self._reads if type(value) is Ref]
+        return [*names, *((v, v.value) for v in self._reads if type(v) is Const and type(v.value) is str)]
 
     def world(self, module: Module) -> list[Module]:
         """The modules that the walk entered, and all others that may import this one, however indirectly."""

@@ -13,7 +13,7 @@ from gradfix.codemods.flow.values import Seq, Value, constant
 from gradfix.codemods.rewrite.safety import quoted
 from gradfix.codemods.rewrite.seen import Seen, words
 from gradfix.codemods.syntax import names, scopes, tree
-from gradfix.codemods.syntax.memo import once_each
+from gradfix.codemods.syntax.memo import once
 
 _SUMS = words("Add add")
 _DIVISIONS = words("Div divide truediv true_divide")
@@ -173,7 +173,7 @@ def _signs(seen: Seen, node: Node, depth: int = 0) -> list[_Sign]:
     return [min((_sign(seen, value, depth + 1) for value in held), default=_Sign.ANY) for held in operands]
 
 
-@once_each
+@once
 def _sign(seen: Seen, value: Value, depth: int) -> _Sign:
     if isinstance(number := constant(value), (int, float)):
         return _Sign((number >= 0) + (number > 0))

@@ -9,7 +9,7 @@ from gradfix.codemods.flow.graph import Site, Tape
 from gradfix.codemods.flow.values import Class, Function, Partial, Value
 from gradfix.codemods.rewrite.seen import Runs, Seen, words
 from gradfix.codemods.syntax import names, scopes, search, tree
-from gradfix.codemods.syntax.memo import once, once_each
+from gradfix.codemods.syntax.memo import once
 from gradfix.codemods.syntax.modules import DEFINITIONS, Module, statements_in
 
 _FOLLOWED_LIBRARIES = ("tf", "keras", "tfp", "functools", "gradfix")
@@ -38,7 +38,7 @@ def users(seen: Seen, sites: Iterable[Site]) -> Iterator[tuple[ast.AST, str]]:
         yield from _users_of(seen, frame.function, frame.receiver) if frame.function else ()
 
 
-@once_each
+@once
 def _users_of(seen: Seen, function: Function, receiver: Value | None) -> list[tuple[ast.AST, str]]:
     module = function.namespace.module
     wrappers = (getattr(d, "func", d) for d in getattr(function.syntax, "decorator_list", ()))
@@ -67,7 +67,7 @@ def _is_followed(seen: Seen, module: Module, callee: ast.expr) -> bool:
     )
 
 
-@once_each
+@once
 def _taking_whole(seen: Seen, module: Module) -> list[ast.Call]:
     """As `getattr(losses, name)` does, which may give anything in the module."""
     calls = (
@@ -88,7 +88,7 @@ def _overriding(seen: Seen, owner: Class) -> Iterator[ast.AST]:
     return (m for m in methods if m.name in known and not any(map(seen.turns, ast.walk(m))))
 
 
-@once_each
+@once
 def _guarded(seen: Seen, module: Module) -> set[ast.AST]:
     """The statements under a handler, and the functions that they may run."""
     world = seen.world(module)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gradfix.codemods.findings import InputError
 from gradfix.codemods.syntax import tree
-from gradfix.codemods.syntax.memo import once, once_each
+from gradfix.codemods.syntax.memo import once
 from gradfix.codemods.syntax.modules import Module, Modules, imported_as, statements_in
 
 # Modules that Keras 3 does not have, or that need Keras 2.
@@ -80,7 +80,7 @@ def _folders(modules: Modules, path: Path) -> list[Path]:
     return [folder for folder in above if folder.is_relative_to(top)] or above[:1]
 
 
-@once_each
+@once
 def _around(modules: Modules, folder: Path) -> tuple[bool, bool]:
     """Whether a program in the folder switches to Keras 2, and whether a file or its metadata pins it."""
     texts = _texts(modules, folder.glob("*"))

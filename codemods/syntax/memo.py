@@ -1,26 +1,19 @@
-"""Answers that are worked out once for a module or a project, and forgotten with it."""
+"""Answers that are worked out once for a module, a project or a walk. The owner holds them."""
 
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
-from weakref import WeakKeyDictionary
 
 _Owner = TypeVar("_Owner")
 _Answer = TypeVar("_Answer")
 _Question = TypeVarTuple("_Question")
 
 
-def once(compute: Callable[[_Owner], _Answer]) -> Callable[[_Owner], _Answer]:
-    """The answer must not hold its owner, or neither is ever freed."""
-    known: WeakKeyDictionary[_Owner, _Answer] = WeakKeyDictionary()
-    return lambda owner: known[owner] if owner in known else known.setdefault(owner, compute(owner))
-
-
-def once_each(compute: Callable[[_Owner, *_Question], _Answer]) -> Callable[[_Owner, *_Question], _Answer]:
-    """The same, for each question about an owner."""
-    known: WeakKeyDictionary[_Owner, dict[tuple[*_Question], _Answer]] = WeakKeyDictionary()
+def once(compute: Callable[[_Owner, *_Question], _Answer]) -> Callable[[_Owner, *_Question], _Answer]:
+    """For each owner, and each question about it."""
+    name = f"{compute.__module__}.{compute.__name__}"
 
     def answer(owner: _Owner, *question: *_Question) -> _Answer:
-        answers = known.setdefault(owner, {})
+        answers: dict[tuple[*_Question], _Answer] = vars(owner).get(name) or vars(owner).setdefault(name, {})
         if question not in answers:
             answers[question] = compute(owner, *question)
         return answers[question]

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from gradfix.codemods.syntax import names, tree
-from gradfix.codemods.syntax.memo import once, once_each
+from gradfix.codemods.syntax.memo import once
 from gradfix.codemods.syntax.modules import Module, bound_by
 
 _SCOPES = (*tree.FUNCTIONS, ast.Lambda, ast.ClassDef, *tree.COMPREHENSIONS)
@@ -116,7 +116,7 @@ def _index(module: Module) -> _Index:
     return _Index(module)
 
 
-@once_each
+@once
 def _by_home(module: Module, name: str) -> dict[ast.AST, tuple[list[ast.Name], list[ast.AST]]]:
     """The name's mentions and binders, by the scope that holds their binding."""
     index, found = _index(module), dict[ast.AST, tuple[list[ast.Name], list[ast.AST]]]()
@@ -182,7 +182,7 @@ def attributes(module: Module, name: str) -> list[ast.Attribute]:
     return sorted(_index(module).attributes.get(name, ()), key=tree.position)
 
 
-@once_each
+@once
 def attributes_by_class(module: Module, name: str) -> dict[ast.AST | None, list[ast.Attribute]]:
     """The same, by the class on whose `self` each is. A file of many classes is then searched only once."""
     found: dict[ast.AST | None, list[ast.Attribute]] = {}

@@ -136,7 +136,7 @@ def test_what_verifies_nothing_exits_2(bench, gradfix, words, message):
     assert done.exit_code == 2 and message in done.stderr
 
 
-def test_diff_then_fix_show_the_cause_the_patch_and_the_proof_once_each(bench, gradfix):
+def test_diff_then_fix_show_the_cause_the_patch_and_the_proof_once(bench, gradfix):
     path = bench.write("print('chatter')" + textwrap.dedent(DERIVED))
     before = path.read_text()
     done = gradfix("diff", "--verify", "program.py", "--show-output")

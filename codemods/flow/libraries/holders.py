@@ -16,6 +16,7 @@ from gradfix.codemods.flow.values import (
     Call,
     Const,
     Function,
+    Import,
     Instance,
     Map,
     Method,
@@ -34,7 +35,7 @@ _ONLY_ON = {Way.VARIABLE: 3, Way.MODULE: 3, Way.KERAS: 3, Way.ITEM: 3, Way.SET: 
 _CONTAINERS = {"deque": Way.DEQUE, "set": Way.SET}
 _DRAWS = ("normal", "uniform", "truncated_normal", "random_normal", "random_uniform", "randn", "rand")
 _OWN_TRACKING = (*weights.LISTS, "__setattr__")
-_SETTINGS = (Const, Ref)
+_SETTINGS = (Const, Ref, Import)
 
 
 def keras(m: Machine) -> int:
