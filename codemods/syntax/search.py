@@ -170,7 +170,6 @@ def updaters(modules: Modules, own: Module, attribute: str) -> list[Module]:
 def _borrows(module: Module, owner: Module, attribute: str) -> bool:
     """Whether it names the attribute on another object, and has none of its own by that name."""
     uses = scopes.attributes(module, attribute)
-    is_own = any(isinstance(use.ctx, ast.Store) for use in uses) and import_name(owner) not in scopes.words(
-        module
-    )
+    is_set = any(isinstance(use.ctx, ast.Store) for use in uses)
+    is_own = is_set and import_name(owner) not in scopes.words(module)
     return not is_own and any(tree.word(use.value) != "self" for use in uses)
